@@ -1,0 +1,180 @@
+"""Scores for predictions. Each takes the prediction first, then the target.
+
+Targets are [n] or [n, outputs] and must match the prediction's shape. Scores average over all
+elements, in float64 on the host; index the prediction, `p[:, 0]`, to score one output.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxuq.predictive import Predictive
+
+
+class CalibrationCurve(NamedTuple):
+    """The share of targets inside central intervals of each nominal coverage."""
+
+    expected: np.ndarray
+    observed: np.ndarray
+
+
+class ErrorCurve(NamedTuple):
+    """MSE of the rows kept as a share is dropped: by uncertainty, and by true error."""
+
+    dropped: np.ndarray
+    error: np.ndarray
+    oracle: np.ndarray
+
+
+def mse(prediction: Any, target: Any) -> float:
+    """mean((y − ŷ)²); `prediction` is a Predictive or an array of means."""
+    return float(np.mean(_errors(prediction, target) ** 2))
+
+
+def rmse(prediction: Any, target: Any) -> float:
+    """√mean((y − ŷ)²)."""
+    return mse(prediction, target) ** 0.5
+
+
+def mae(prediction: Any, target: Any) -> float:
+    """mean(|y − ŷ|)."""
+    return float(np.mean(np.abs(_errors(prediction, target))))
+
+
+def accuracy(prediction: Any, target: Any, *, within: float = 0.1) -> float:
+    """The share of elements with |y − ŷ| < within · |y|."""
+    errors = _errors(prediction, target)
+    return float(np.mean(np.abs(errors) < within * np.abs(_matching(errors, target))))
+
+
+def nll(prediction: Predictive, target: Any) -> float:
+    """−mean(log p(y)), in nats."""
+    return -float(np.mean(prediction.log_prob(_matching(prediction, target))))
+
+
+def crps(prediction: Predictive, target: Any) -> float:
+    """mean(E|X − y| − ½ E|X − X′|), in the target's units."""
+    return float(np.mean(prediction.crps(_matching(prediction, target))))
+
+
+def coverage(prediction: Predictive, target: Any, level: float = 0.9) -> float:
+    """The share of targets inside `prediction.interval(level)`."""
+    return _interval_scores(prediction, target, level)["coverage"]
+
+
+def width(prediction: Predictive, level: float = 0.9) -> float:
+    """mean(upper − lower) of `prediction.interval(level)`."""
+    lower, upper = prediction.interval(level)
+    return float(np.mean(upper - lower))
+
+
+def interval_score(prediction: Predictive, target: Any, level: float = 0.9) -> float:
+    """mean(width + 2/(1 − level) × the distance by which y misses the interval)."""
+    return _interval_scores(prediction, target, level)["interval_score"]
+
+
+def calibration_curve(prediction: Predictive, target: Any, levels: Any = None) -> CalibrationCurve:
+    """Observed coverage of the distribution's central intervals, at 1% … 99% by default."""
+    expected = np.arange(1, 100) / 100 if levels is None else np.asarray(levels, dtype=float)
+    needed = np.abs(2 * np.asarray(prediction.cdf(_matching(prediction, target))) - 1).ravel()
+    observed = np.searchsorted(np.sort(needed), expected, side="right") / needed.size
+    return CalibrationCurve(expected, observed)
+
+
+def calibration_error(prediction: Predictive, target: Any, levels: Any = None) -> float:
+    """mean(|observed − expected|) along `calibration_curve`."""
+    expected, observed = calibration_curve(prediction, target, levels)
+    return float(np.mean(np.abs(observed - expected)))
+
+
+def error_curve(
+    prediction: Predictive, target: Any, dropped: Any = None, *, uncertainty: Any = None
+) -> ErrorCurve:
+    """MSE as the least certain rows are dropped, 0% … 99% of them by default.
+
+    Rows of equal uncertainty share their mean error, which is the expectation over their
+    orders, so constant uncertainty gives a flat curve. `uncertainty` defaults to `stddev()`.
+    """
+    squared = _errors(prediction, target) ** 2
+    doubt = _matching(squared, prediction.stddev() if uncertainty is None else uncertainty)
+    shares = np.arange(100) / 100 if dropped is None else np.asarray(dropped, dtype=float)
+    kept = np.clip(np.round((1 - shares) * squared.size).astype(int), 1, squared.size)
+
+    def curve(order: np.ndarray) -> np.ndarray:
+        _, tie, counts = np.unique(order.ravel(), return_inverse=True, return_counts=True)
+        shared = np.repeat(np.bincount(tie, squared.ravel()) / counts, counts)
+        return np.cumsum(shared)[kept - 1] / kept
+
+    return ErrorCurve(shares, curve(doubt), curve(squared))
+
+
+def ause(prediction: Predictive, target: Any) -> float:
+    """Area between `error_curve` and its oracle, relative to the MSE; 0 is a perfect ranking."""
+    _, error, oracle = error_curve(prediction, target)
+    return float(np.mean(error - oracle) / error[0]) if error[0] else 0.0
+
+
+def rank_correlation(prediction: Predictive, target: Any) -> float:
+    """Spearman's correlation of `stddev()` with |y − ŷ|; NaN if either is constant."""
+    ranks = _ranks(prediction.stddev()), _ranks(np.abs(_errors(prediction, target)))
+    return float(np.corrcoef(ranks)[0, 1]) if all(map(np.ptp, ranks)) else float("nan")
+
+
+def auroc(seen: Any, unseen: Any) -> float:
+    """P(unseen > seen) + ½ P(tie), for uncertainties on familiar and unfamiliar rows."""
+    seen, unseen = np.ravel(seen), np.ravel(unseen)
+    if not seen.size or not unseen.size:
+        raise ValueError("auroc needs at least one seen and one unseen value")
+    return float(np.mean(_count_below(np.sort(seen), unseen)) / seen.size)
+
+
+def summary(prediction: Predictive, target: Any, level: float = 0.9) -> dict[str, float]:
+    """Every score that needs only a prediction and its target, by name."""
+    return {
+        "rmse": rmse(prediction, target),
+        "mae": mae(prediction, target),
+        "nll": nll(prediction, target),
+        "crps": crps(prediction, target),
+        **_interval_scores(prediction, target, level),
+        "calibration_error": calibration_error(prediction, target),
+        "ause": ause(prediction, target),
+        "rank_correlation": rank_correlation(prediction, target),
+    }
+
+
+def _interval_scores(prediction: Predictive, target: Any, level: float) -> dict[str, float]:
+    target = _matching(prediction, target)
+    lower, upper = map(np.asarray, prediction.interval(level))
+    miss = np.maximum(lower - target, 0) + np.maximum(target - upper, 0)
+    return {
+        "coverage": float(np.mean(miss == 0)),
+        "width": float(np.mean(upper - lower)),
+        "interval_score": float(np.mean(upper - lower + 2 / (1 - level) * miss)),
+    }
+
+
+def _count_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How many of `ordered` lie below each value, with ties counting a half."""
+    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
+
+
+def _ranks(values: Any) -> np.ndarray:
+    _, tie, counts = np.unique(np.ravel(values), return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[tie]
+
+
+def _errors(prediction: Any, target: Any) -> np.ndarray:
+    mean = prediction.mean() if isinstance(prediction, Predictive) else prediction
+    mean = np.asarray(mean, dtype=float)
+    return _matching(mean, target) - mean
+
+
+def _matching(prediction: Any, target: Any) -> np.ndarray:
+    target = np.asarray(target, dtype=float)
+    if target.shape != prediction.shape:
+        raise ValueError(
+            f"the target has shape {target.shape} but the prediction has shape {prediction.shape}"
+        )
+    if not target.size or np.isnan(target).any():
+        raise ValueError("scores need at least one row, and targets without missing values")
+    return target
