@@ -16,7 +16,7 @@ from jaxuq import _mixture, _special, conformal
 from jaxuq._special import namespace
 from jaxuq.errors import check_fraction
 
-_FIELDS = ("weights", "loc", "scale", "df", "epistemic_share")
+_FIELDS = ("weights", "loc", "scale", "df", "epistemic_share", "mode_offset")
 _BLOCK_ELEMENTS = 1 << 15  # Temporaries of this size stay in the processor's cache.
 
 
@@ -37,6 +37,8 @@ class Predictive:
       scale: each component's scale, same shape.
       df: degrees of freedom above 1, same shape; infinite, or None for all, where Gaussian.
       epistemic_share: the part of each component's own variance that is epistemic, same shape.
+      mode_offset: where one member's noise has several modes, how far each lies from that
+        member's mean, so that their spread counts as aleatoric; same shape, or None for zero.
       conformal_scores: set by `Model.conformalize`; they change `interval` alone.
     """
 
@@ -45,6 +47,7 @@ class Predictive:
     scale: Any
     df: Any
     epistemic_share: Any
+    mode_offset: Any = None
     conformal_scores: conformal.Scores | None = None
 
     @classmethod
@@ -83,8 +86,14 @@ class Predictive:
     def concatenate(cls, parts: Sequence["Predictive"], axis: int = 0) -> "Predictive":
         """Joins predictions for different rows."""
         xp = namespace(*(part.loc for part in parts))
-        if any(part.df is not None for part in parts):
-            parts = [p.replace(df=xp.full_like(p.loc, xp.inf)) if p.df is None else p for p in parts]
+        for name, neutral in (("df", xp.inf), ("mode_offset", 0.0)):
+            if any(getattr(part, name) is not None for part in parts):
+                parts = [
+                    part.replace(**{name: xp.full_like(part.loc, neutral)})
+                    if getattr(part, name) is None
+                    else part
+                    for part in parts
+                ]
         return jax.tree.map(lambda *fields: xp.concatenate(fields, axis=axis), *parts)
 
     def pool(self, axis: int = 0) -> "Predictive":
@@ -96,6 +105,16 @@ class Predictive:
             return moved.reshape(*moved.shape[:-2], size * moved.shape[-1])
 
         return jax.tree.map(merge, self.replace(weights=self.weights / size))
+
+    def affine(self, shift: Any, factor: Any) -> "Predictive":
+        """The distribution of shift + factor · Y, for factor > 0; both broadcast to `shape`."""
+        xp = namespace(self.loc, shift, factor)
+        shift, factor = xp.asarray(shift)[..., None], xp.asarray(factor)[..., None]
+        return self.replace(
+            loc=shift + factor * self.loc,
+            scale=factor * self.scale,
+            mode_offset=None if self.mode_offset is None else factor * self.mode_offset,
+        )
 
     def replace(self, **fields: Any) -> "Predictive":
         """A copy with some fields changed."""
@@ -125,20 +144,21 @@ class Predictive:
 
     def variance(self) -> Any:
         """Aleatoric plus epistemic variance, [*shape]."""
-        return (self.weights * self._component_variance()).sum(-1) + self._spread()
+        return (self.weights * self._component_variance()).sum(-1) + self._spread(self.loc)
 
     def stddev(self) -> Any:
         """The square root of `variance`, [*shape]."""
         return self.variance() ** 0.5
 
     def aleatoric_variance(self) -> Any:
-        """Noise that more rows would not remove: Σ w (1 − share) σ², [*shape]."""
-        return (self.weights * (1 - self.epistemic_share) * self._component_variance()).sum(-1)
+        """Noise that more rows would not remove: Σ w ((1 − share) σ² + offset²), [*shape]."""
+        within = self._component_variance(1 - self.epistemic_share)
+        return (self.weights * (within + self._offset() ** 2)).sum(-1)
 
     def epistemic_variance(self) -> Any:
-        """Doubt about the function: Σ w (share σ² + (μ − mean)²), [*shape]."""
-        within = self.weights * self.epistemic_share * self._component_variance()
-        return within.sum(-1) + self._spread()
+        """Doubt about the function: Σ w (share σ² + (μ − offset − mean)²), [*shape]."""
+        within = self.weights * self._component_variance(self.epistemic_share)
+        return within.sum(-1) + self._spread(self.loc - self._offset())
 
     def log_prob(self, value: Any) -> Any:
         """Log density at `value`, which is a scalar or ends in `shape`."""
@@ -224,15 +244,19 @@ class Predictive:
         conformalized = ["conformal"] if self.conformal_scores else []
         return f"Predictive({', '.join(parts + conformalized)})"
 
-    def _component_variance(self) -> Any:
+    def _component_variance(self, share: Any = 1.0) -> Any:
         if self.df is None:
-            return self.scale**2
+            return share * self.scale**2
         xp, df = namespace(self.df), _special.finite_df(self.df)
-        return xp.where(df > 2, self.scale**2 * (df / xp.where(df > 2, df - 2, 1)), xp.inf)
+        finite = share * self.scale**2 * (df / xp.where(df > 2, df - 2, 1))
+        return xp.where((df > 2) | (share == 0), finite, xp.inf)
 
-    def _spread(self) -> Any:
-        offsets = self.loc - self.loc[..., :1]
-        centred = offsets - (self.weights * offsets).sum(-1, keepdims=True)
+    def _offset(self) -> Any:
+        return 0.0 if self.mode_offset is None else self.mode_offset
+
+    def _spread(self, centres: Any) -> Any:
+        relative = centres - centres[..., :1]
+        centred = relative - (self.weights * relative).sum(-1, keepdims=True)
         return (self.weights * centred**2).sum(-1)
 
     def _map(self, function: Callable[..., Any], value: Any, cost: int = 1) -> Any:

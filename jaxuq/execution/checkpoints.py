@@ -1,0 +1,58 @@
+"""Folders that let interrupted work go on, and refuse work with other settings."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from jaxuq.execution import devices
+from jaxuq.files import replacing
+
+SECONDS_BETWEEN_SAVES = 30.0
+
+
+def claim(path: Path, settings: dict[str, Any]) -> None:
+    """Records the settings in a JSON file, or raises a ValueError if it holds different ones."""
+    wanted, changed = json.loads(json.dumps(settings)), []
+    if devices.is_first_process():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            with replacing(path) as draft:
+                draft.write_text(json.dumps(wanted, indent=2) + "\n")
+        found = json.loads(path.read_text())
+        changed = [name for name in found | wanted if found.get(name) != wanted.get(name)]
+    if devices.agree(bool(changed)):
+        raise ValueError(
+            f"{path.parent} holds work made with different settings ({', '.join(changed)}); "
+            "restore them to resume, or choose another folder"
+        )
+
+
+class Checkpoints:
+    """The latest state of one stretch of training, written atomically by Orbax."""
+
+    def __init__(self, folder: Path) -> None:
+        import orbax.checkpoint as ocp
+
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        self._args = ocp.args
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._saved_at = time.monotonic()
+
+    def latest(self) -> tuple[int, list[Any]] | None:
+        """The last saved step and its arrays, if any."""
+        step = self._manager.latest_step()
+        if step is None:
+            return None
+        return step, self._manager.restore(step, args=self._args.StandardRestore())["arrays"]
+
+    def is_due(self) -> bool:
+        """Whether enough time has passed since the last save."""
+        return devices.agree(time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES)
+
+    def save(self, step: int, arrays: list[Any]) -> None:
+        """Writes host arrays, and then removes the checkpoint before them."""
+        self._manager.save(step, args=self._args.StandardSave({"arrays": arrays}))
+        self._saved_at = time.monotonic()

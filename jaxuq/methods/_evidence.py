@@ -1,0 +1,111 @@
+"""Fits a kernel's hyperparameters and the noise by maximising the marginal likelihood."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import linalg, optimize
+
+from jaxuq import kernels
+from jaxuq.execution import devices
+from jaxuq.methods import _posterior
+
+_REACHES = (1.0, 0.25, 0.05)  # Starting length scales, relative to the spread of the inputs.
+_SCOUTING_ROWS = 300
+
+
+def maximize(
+    kernel: kernels.Kernel,
+    noise: Any,
+    x: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    pooling: float = 0.0,
+) -> tuple[kernels.Kernel, float]:
+    """The fitted kernel and noise variance for inputs [n, d] and one output [n].
+
+    `noise` is None to learn it, a number to fix it, or a `Hyperparameter`. `pooling` is the
+    precision of a prior that draws the logs of each vector of length scales to their mean.
+    """
+    variance = max(float(np.average(y * y, weights=weight)), 1e-12)
+    if noise is None:
+        noise = kernels.bounded(variance / 10, variance * 1e-8, variance * 10)
+    elif not isinstance(noise, kernels.Hyperparameter):
+        noise = kernels.Hyperparameter(np.asarray(noise, float), None)
+    starts = list(dict.fromkeys(kernel.starting_from(x, variance, reach) for reach in _REACHES))
+    if len(starts) > 1:
+        starts = [_scout(starts, float(noise.value), x, y, weight)]
+    problem = _Problem(starts[0], noise, x, y, weight, pooling)
+    if not problem.bounds:
+        return problem.decode(np.zeros(0))
+    cpu, float64 = devices.host_float64()
+    with cpu, float64:
+        options = {"maxiter": 100, "maxcor": 30, "ftol": 2e-6}
+        found = optimize.minimize(
+            problem.loss, problem.start, jac=True, bounds=problem.bounds, options=options
+        )
+    return problem.decode(found.x)
+
+
+def _scout(starts: list[Any], noise: float, x: np.ndarray, y: np.ndarray, weight: Any) -> Any:
+    """The start that explains a sample best: from too long a scale, wiggles pass for noise."""
+    rows = np.random.default_rng(0).permutation(len(y))[:_SCOUTING_ROWS]
+
+    def likelihood(kernel: kernels.Kernel) -> float:
+        factor = _posterior.cholesky(kernel(x[rows]), noise / weight[rows])
+        return _posterior.solve(factor, y[rows])[1]
+
+    best = max(starts, key=likelihood)
+    # On noisy targets a short scale wins merely by acting as noise, which shows as no gain.
+    plain = -len(rows) * (1 + np.log(2 * np.pi * max(np.mean(y[rows] ** 2), 1e-12))) / 2
+    return best if likelihood(best) > plain else starts[0]
+
+
+class _Problem:
+    """The negative log marginal likelihood, as a function of the free values' logarithms."""
+
+    def __init__(
+        self, kernel: Any, noise: Any, x: np.ndarray, y: np.ndarray, weight: Any, pooling: float
+    ) -> None:
+        self._x, self._y, self._weight, self._pooling = x, y, weight, pooling
+        self._all, self._tree = jax.tree.flatten(
+            (kernel, noise), is_leaf=lambda node: isinstance(node, kernels.Hyperparameter)
+        )
+        self._free = [i for i, each in enumerate(self._all) if each.bounds]
+        free = [self._all[i] for i in self._free]
+        self._cuts = np.cumsum([each.value.size for each in free], dtype=int)[:-1]
+        self.start = np.log([value for each in free for value in each.value.flat])
+        self.bounds = [np.log(each.bounds) for each in free for _ in each.value.flat]
+
+    def decode(self, logs: np.ndarray) -> tuple[Any, float]:
+        values = list(self._all)
+        for i, part in zip(self._free, np.split(np.exp(logs), self._cuts), strict=False):
+            values[i] = kernels.Hyperparameter(part.reshape(values[i].value.shape), values[i].bounds)
+        kernel, noise = self._tree.unflatten(values)
+        return kernel, float(noise.value)
+
+    def loss(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
+        """With the gradient ½ tr((K⁻¹ − ααᵀ) ∂K), far cheaper than one through the Cholesky."""
+        kernel, noise = self.decode(logs)
+        factor = _posterior.cholesky(np.asarray(_matrix(kernel, self._x)), noise / self._weight)
+        alpha, likelihood = _posterior.solve(factor, self._y)
+        inverse = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+        # One triangle counts for both, as K is symmetric; so the diagonal counts a half.
+        slope = linalg.blas.dsyr(-1.0, alpha, a=inverse, lower=True, overwrite_a=True).T
+        slope[np.diag_indices(len(slope))] /= 2
+        slopes = [*jax.tree.leaves(_pull_back(kernel, self._x, slope)), np.diag(slope) @ (1 / self._weight)]
+        gradient = np.concatenate([np.ravel(slopes[i]) for i in self._free]) * np.exp(logs)
+        apart = np.concatenate([part - part.mean() for part in np.split(logs, self._cuts)])
+        # Near one for each row, the first step of L-BFGS is short and its tolerance is steady.
+        total = self._pooling * (apart @ apart) / 2 - likelihood
+        return total / len(alpha), (gradient + self._pooling * apart) / len(alpha)
+
+
+@jax.jit
+def _matrix(kernel: kernels.Kernel, x: jax.Array) -> jax.Array:
+    return kernel(x)
+
+
+@jax.jit
+def _pull_back(kernel: kernels.Kernel, x: jax.Array, slope: jax.Array) -> Any:
+    return jax.vjp(lambda kernel: kernel(x), kernel)[1](slope)[0]

@@ -1,0 +1,1 @@
+"""The front door: `fit` and `Model`, with encoding, scaling, folds and storage."""

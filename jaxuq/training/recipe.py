@@ -1,0 +1,89 @@
+"""What a user can say about training, and the defaults for the rest."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from jaxuq.errors import check_choice, check_count
+
+_SHORTEST_CYCLE = 30
+_CYCLE_GROWTH = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """How a network is trained. What is given runs exactly as given; the rest is chosen.
+
+    Attributes:
+      epochs: passes over the rows. None trains in cycles, each three times longer than the one
+        before, and keeps the one that scores best on held-out rows.
+      batch_size: rows in a step; an epoch's short last batch is kept. None chooses by size.
+      optimizer: any optax optimiser. None is `optimizers.soap` with warm-up and cosine decay.
+      weight_decay: for the default optimiser.
+      max_steps: the most steps to take when `epochs` is None. None chooses by size.
+      precision: "float32", or "bfloat16" for the network, with weights and losses in float32.
+    """
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    optimizer: Any = dataclasses.field(default=None, compare=False)
+    weight_decay: float = 0.05
+    max_steps: int | None = None
+    precision: str = "float32"
+    # Two calls of `optax.adam(1e-3)` give unequal closures, which would each compile anew.
+    _optimizer_value: bytes = dataclasses.field(default=b"", init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "max_steps"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        check_choice("precision", self.precision, ("float32", "bfloat16"))
+        if self.optimizer is not None:
+            if not hasattr(self.optimizer, "update"):
+                raise TypeError(
+                    f"optimizer must be like optax.adam(1e-3), called; got {self.optimizer!r}"
+                )
+            object.__setattr__(self, "_optimizer_value", cloudpickle.dumps(self.optimizer))
+
+    def for_step(self) -> "Training":
+        """Only the settings that a compiled step depends on."""
+        return dataclasses.replace(self, epochs=None, batch_size=None, max_steps=None)
+
+    @functools.cached_property
+    def transformation(self) -> Any:
+        """The optimiser to run."""
+        import optax
+
+        from jaxuq import optimizers
+
+        if self.optimizer is None:
+            return optimizers.soap(weight_decay=self.weight_decay)
+        return optax.with_extra_args_support(self.optimizer)
+
+    def rows_per_batch(self, rows: int) -> int:
+        """The batch size for this many rows, never much more than all of them."""
+        chosen = self.batch_size or (128 if rows < 4_000 else 256 if rows < 100_000 else 512)
+        return min(chosen, 32 * math.ceil(rows / 32))
+
+    def cycles(self, rows: int) -> list[np.ndarray]:
+        """For each cycle of training, the factor on the optimiser's update at each step."""
+        if self.epochs is not None:
+            lengths = [self.epochs * math.ceil(rows / self.rows_per_batch(rows))]
+        else:
+            usual = np.clip(30 * math.sqrt(rows), 1_500, 15_000)
+            # A user's optimiser may need far more steps than the default one.
+            steps = self.max_steps or usual * (1 if self.optimizer is None else 10)
+            lengths = [math.ceil(steps * (1 - 1 / _CYCLE_GROWTH))]
+            while lengths[0] >= _SHORTEST_CYCLE * _CYCLE_GROWTH:
+                lengths.insert(0, lengths[0] // _CYCLE_GROWTH)
+        return [self._rates(length) for length in lengths]
+
+    def _rates(self, steps: int) -> np.ndarray:
+        if self.optimizer is not None:
+            return np.ones(steps, np.float32)
+        done = (np.arange(steps) + 0.5) / steps
+        return (np.minimum(1, done / 0.05) * (1 + np.cos(np.pi * done)) / 2).astype(np.float32)
