@@ -79,7 +79,7 @@ def cdf_and_density(z: Any, df: Any = None) -> tuple[Any, Any]:
     small = u < 1e-4
     log1p_ratio = xp.where(small, 1 - u / 2 + u * u / 3, log1p_u / xp.where(small, 1, u))
     normal_z = z * xp.sqrt(a / df * log1p_ratio) * ((hill + y + 3) / b + 1)
-    return ndtr(normal_z) + z / df * density * terms, density
+    return ndtr(normal_z) - z / df * density * terms, density
 
 
 def quantile_bounds(z: Any, df: Any = None) -> tuple[Any, Any]:

@@ -23,7 +23,7 @@ class Calibration:
     """A correction for each output. It leaves the mean where it was.
 
     Attributes:
-      aleatoric: the factor on the aleatoric standard deviation.
+      aleatoric: the factor on the noise within each mode; the modes stay where they are.
       epistemic: the factor on the epistemic standard deviation.
       floor: a noise scale added in quadrature, which gives noise to methods that have none.
       tail: added to each component's 1 / degrees of freedom.
@@ -44,11 +44,10 @@ class Calibration:
         squared = doubted + (noise * raw.scale) ** 2 * (1 - raw.epistemic_share) + floor**2
         inverse_df = tail + (xp.zeros_like(raw.loc) if raw.df is None else 1 / raw.df)
         return raw.replace(
-            loc=mean + doubt * (raw.loc - offset - mean) + noise * offset,
+            loc=mean + doubt * (raw.loc - offset - mean) + offset,
             scale=xp.sqrt(squared),
             df=1 / xp.clip(inverse_df, 1e-6, _HEAVIEST_TAIL),
             epistemic_share=doubted / squared,
-            mode_offset=None if raw.mode_offset is None else noise * offset,
         )
 
 

@@ -1,0 +1,1 @@
+"""The `jaxuq` command: thin shells over the library."""

@@ -26,6 +26,7 @@ _TABLE: dict[str, tuple[str, str, dict[str, Any]]] = {
     "kernel_ridge": ("kernel_ridge", "KernelRidge", {}),
 }
 NAMES = tuple(_TABLE)
+CLASSES = tuple(dict.fromkeys(name for _, name, _ in _TABLE.values()))
 _FILES = {name: file for file, name, _ in _TABLE.values()} | {"Method": "base", "Neural": "neural"}
 __all__ = ["NAMES", "get", *_FILES]  # noqa: PLE0604
 

@@ -21,7 +21,8 @@ _BYTES_PER_PAIR = 56  # The kernel matrix, its inverse, and the temporaries of a
 class Posterior(NamedTuple):
     """One output's fit: mean k(x, points) α, and latent variance k(x, x) − |root k(points, x)|².
 
-    `root` is lower triangular, or None where only the mean is wanted.
+    `root` is lower triangular, or None where only the mean is wanted. `y` and `weight` are
+    kept where the points are the training rows.
     """
 
     kernel: kernels.Kernel
@@ -30,6 +31,8 @@ class Posterior(NamedTuple):
     alpha: Any
     root: Any
     log_marginal_likelihood: Any
+    y: Any = None
+    weight: Any = None
 
     def moments(self, x: Any) -> tuple[Any, Any]:
         """The mean and the latent variance at rows [n, d], each [n]."""
@@ -133,12 +136,10 @@ def exact(kernel: Any, noise: float, x: np.ndarray, y: np.ndarray, weight: np.nd
     """Conditions on all rows; a row's noise variance is `noise` over its weight."""
     factor = cholesky(gram(kernel, x), noise / weight)
     alpha, likelihood = solve(factor, y)
-    return Posterior(kernel, noise, x, alpha, invert(factor), likelihood)
+    return Posterior(kernel, noise, x, alpha, invert(factor), likelihood, y, weight)
 
 
-def left_out(
-    posterior: Posterior, y: np.ndarray, weight: np.ndarray, rows: np.ndarray, together: bool = True
-) -> Predictive:
+def left_out(posterior: Posterior, rows: np.ndarray, together: bool = True) -> Predictive:
     """An exact posterior's prediction [len(rows), 1] of rows, had it not seen them.
 
     With P = K⁻¹ on those rows, the error is P⁻¹α and its covariance P⁻¹. Unless `together`, each
@@ -151,8 +152,8 @@ def left_out(
     else:
         variance = 1 / np.einsum("ij,ij->j", columns, columns)
         error = variance * posterior.alpha[rows]
-    latent = np.maximum(variance - posterior.noise / weight[rows], 0)
-    return with_noise(y[rows] - error, latent, posterior.noise)[:, None]
+    latent = np.maximum(variance - posterior.noise / posterior.weight[rows], 0)
+    return with_noise(posterior.y[rows] - error, latent, posterior.noise)[:, None]
 
 
 def by_fold(outputs: Sequence[Sequence[Predictive]]) -> list[Predictive]:

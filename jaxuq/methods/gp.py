@@ -42,7 +42,7 @@ class GP(KernelMethod):
         x, state, held_out = flat(task.x), [], []
         for y in task.y.T:
             state.append(_posterior.exact(*self.tune(x, y, task.weight), x, y, task.weight))
-            held_out.append([self._held_out(state[-1], y, task, fold) for fold in task.folds])
+            held_out.append([self._held_out(state[-1], fold) for fold in task.folds])
         return Fit(state, _posterior.by_fold(held_out), details=describe(state))
 
     def tune(self, x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[Any, float]:
@@ -53,11 +53,11 @@ class GP(KernelMethod):
         kernel = self.kernel or kernels.Constant() * kernels.Matern52(per_input=per_input)
         return _evidence.maximize(kernel, self.noise, x, y, weight, self.pooling)
 
-    def _held_out(self, posterior: Posterior, y: np.ndarray, task: Task, fold: np.ndarray) -> Any:
+    def _held_out(self, posterior: Posterior, fold: np.ndarray) -> Any:
+        x, y, weight = posterior.points, posterior.y, posterior.weight.copy()
         if len(y) > _REFITTED_ROWS:
-            return _posterior.left_out(posterior, y, task.weight, fold)
+            return _posterior.left_out(posterior, fold)
         # A vanishing weight hides the fold, and keeps the shapes that are already compiled.
-        x, weight = posterior.points, task.weight.copy()
         weight[fold] = 1e-30
         refitted = _posterior.exact(*self.tune(x, y, weight), x, y, weight)
         return _posterior.predict([refitted], x[fold])

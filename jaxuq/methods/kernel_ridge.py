@@ -40,10 +40,10 @@ class KernelRidge(KernelMethod):
             kernel = self._choose_kernel(x, y, weight)
             alpha = self._sweep(kernel, x, y, weight)[1] if self.alpha is None else self.alpha
             solved = _posterior.exact(kernel, alpha, x, y, weight)
-            alone = _posterior.left_out(solved, y, weight, np.arange(len(y)), together=False)
+            alone = _posterior.left_out(solved, np.arange(len(y)), together=False)
             noise = np.average((y - alone.mean()[:, 0]) ** 2, weights=weight) + 1e-14
             state.append(solved._replace(root=None, noise=noise))
-            means = [_posterior.left_out(solved, y, weight, fold).mean() for fold in task.folds]
+            means = [_posterior.left_out(solved, fold).mean() for fold in task.folds]
             held_out.append([Predictive.normal(mean, noise**0.5) for mean in means])
             chosen.append({"kernel": repr(kernel), "alpha": float(alpha)})
         details = chosen[0] if len(chosen) == 1 else {k: [c[k] for c in chosen] for k in chosen[0]}

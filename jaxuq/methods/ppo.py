@@ -79,7 +79,9 @@ class PPO(Neural):
         log_prob = jnp.minimum(policy.log_prob(drawn.action), drawn.log_prob + _LARGEST_LOG_RATIO)
         clipped = losses.ppo_clipped(log_prob, drawn.log_prob, drawn.advantage, clip=self.clip)
         usual = 0.9 if self.reward == "squared_error" else 0.0
-        bonus = (usual if self.entropy_weight is None else self.entropy_weight) * policy.entropy()
+        # Paid only up to the scaled target's own spread: past it the bonus can make σ run away.
+        entropy = jnp.minimum(policy.entropy(), 0.5 + _special.HALF_LOG_2PI)
+        bonus = (usual if self.entropy_weight is None else self.entropy_weight) * entropy
         return clipped.mean(-1) + 0.5 * (value - drawn.reward) ** 2 - bonus[..., 0]
 
     def distribution(self, output: Output, member: dict[str, Any]) -> Predictive:

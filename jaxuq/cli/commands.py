@@ -1,0 +1,180 @@
+"""The four commands, each a plain function of its config. JAX loads after the table is checked."""
+
+import contextlib
+import itertools
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import jaxuq
+from jaxuq import tables
+from jaxuq.cli import configs, shell
+from jaxuq.execution import progress
+from jaxuq.files import replacing
+from jaxuq.model import archive, columns, inputs
+
+
+def fit(config: configs.Fit) -> None:
+    """Fits, saves, and says what was used and how well it did."""
+    frame, target, options = _training_table(config)
+    model = jaxuq.fit(
+        frame, target, config.build(config.method), checkpoint_dir=config.checkpoint_dir, **options
+    )
+    model.save(config.out)
+    print(f"Fitted {config.method} to {model.rows:,} rows; saved it as {config.out}.")
+    for kind in ("number", "flag", "date", "category"):
+        if names := [column.name for column in model.columns or () if column.kind == kind]:
+            more = f" and {len(names) - 30:,} more" if len(names) > 30 else ""
+            print(f"Inputs read as {kind}: {', '.join(names[:30])}{more}")
+    for name, value in model.details.items():
+        if not name.endswith("_scores"):
+            print(f"{name.replace('_', ' ').capitalize()}: {_brief(value)}")
+    if model.scores:
+        print(f"\nOut-of-fold scores, on {model.scores['rows']:,} held-out rows:")
+        _print_scores(model.scores, model.targets, 0.9)
+
+
+def predict(config: configs.Predict) -> None:
+    """Streams the table through the model."""
+    blocks = tables.blocks(config.table, **config.reading())
+    first = next(blocks)
+    model, rows, flagged = _load(config.model, first.typed), 0, 0
+    with contextlib.ExitStack() as stack:
+        if config.out is None:
+            file: Any = sys.stdout
+            getattr(file, "reconfigure", dict)(encoding="utf-8", newline="")
+        else:
+            draft = stack.enter_context(replacing(config.out))
+            file = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
+        bar = stack.enter_context(progress.bar("predict", None, unit="row"))
+        for block in itertools.chain([first], blocks):
+            added = _predictions(model, _inputs(model, block.typed), config.coverage)
+            rows, flagged = rows + len(added), flagged + int(added.get("unfamiliar", np.zeros(1)).sum())
+            taken = {str(name).casefold() for name in block.written.columns}
+            while taken & set(added.columns.str.casefold()):
+                added = added.add_prefix("predicted_")
+            joined = pd.concat([block.written, added.set_axis(block.written.index)], axis=1)
+            tables.write_csv(joined, file, header=block is first)
+            bar.update(len(added))
+    if flagged:
+        print(f"note: {flagged:,} of {rows:,} rows are unfamiliar to the model", file=sys.stderr)
+
+
+def evaluate(config: configs.Evaluate) -> None:
+    """Prints the scores on a labelled table, and the shift check."""
+    frame = tables.read(config.table, **config.reading())
+    model = _load(config.model, frame, config.target or None)
+    targets = _targets(frame, config.target) if config.target else list(model.targets)
+    if len(targets) != len(model.target.shift):
+        raise ValueError(f"name the model's {len(model.target.shift)} target columns with --target")
+    notes: list[str] = []
+    rows = inputs.labelled(frame, targets, None, None, notes)
+    inputs.warn(notes)
+    x = _inputs(model, rows.x)
+    outputs = _by_output(model.predict(x))
+    each = [jaxuq.metrics.summary(p, y, config.coverage) for p, y in zip(outputs, rows.y.T, strict=True)]
+    print(f"Scores on {len(rows.y):,} rows:")
+    _print_scores({name: [e[name] for e in each] for name in each[0]}, targets, config.coverage)
+    if model.reference.folds:
+        shift = model.check_shift(x)
+        verdict = f"drifted: {'; '.join(shift.reasons)}" if shift.drifted else "no drift"
+        print(f"\nShift check: {verdict}. {shift.unfamiliar.sum():,} rows are unfamiliar.")
+    else:
+        print("\nShift check: not possible, since this model held no rows out.")
+
+
+def compare(config: configs.Compare) -> None:
+    """Cross-validates, writes the results and the report, and prints the ranking."""
+    frame, target, options = _training_table(config)
+    from jaxuq import report
+    from jaxuq.model.comparison import usual_methods
+
+    chosen = {name: config.build(name) for name in config.methods or usual_methods(len(frame))}
+    comparison = jaxuq.compare(frame, target, chosen, folds=config.folds, **options)
+    with replacing(Path(config.out, "results.csv")) as draft:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            tables.write_csv(comparison.results, file)
+    report.write(comparison, Path(config.out, "report.html"), title=Path(config.table).name)
+    for name in comparison.targets:
+        ranking = comparison.ranking(name)[["crps", "crps_se", "rmse", "nll", "coverage", "seconds"]]
+        print(f"{name}\n{ranking.to_string(float_format='{:.4g}'.format)}")
+        print(f"{report.recommendation(comparison, name)}\n")
+    print(f"Wrote results.csv and report.html in {config.out}.")
+
+
+def _training_table(config: configs.Fit | configs.Compare) -> tuple[pd.DataFrame, Any, Any]:
+    """The table, the target's names, and the options for `fit`."""
+    blocks = tables.blocks(config.table, **config.reading())
+    first = next(blocks).typed
+    # Names are checked on the first block, so that a typo does not wait for a large file.
+    targets = _targets(first, config.target)
+    columns.find(first.columns, filter(None, (config.weight, config.groups)))
+    ignored, labels = (columns.find(first.columns, n) for n in (config.ignore, config.categorical))
+    frame = pd.concat([first, *(block.typed for block in blocks)]).drop(columns=ignored)
+    frame = frame.astype({name: "category" for name in labels if name not in ignored})
+    rows = inputs.labelled(frame, targets, config.weight, config.groups, [])
+    columns.infer(rows.x, [])
+    shell.keep_compiled_programs()
+    options = {"sample_weight": config.weight, "groups": config.groups, "seed": config.seed}
+    options["time_ordered"] = config.time_ordered
+    return frame, targets[0] if len(targets) == 1 else targets, options
+
+
+def _targets(frame: pd.DataFrame, names: tuple[str, ...]) -> list[str]:
+    """The flag is split at commas, but one name may hold some: "Strength (MPa, 28 days)"."""
+    whole = ",".join(names).replace(" ", "").casefold()
+    found = [name for name in frame.columns if "".join(str(name).split()).casefold() == whole]
+    return found if len(names) > 1 and found else columns.find(frame.columns, names)
+
+
+def _load(path: str, frame: pd.DataFrame, targets: Any = ()) -> Any:
+    """Opens a model once the table is known to hold its columns; `targets=None` wants its own."""
+    with archive.opened(path) as (document, _):
+        wanted = [*(document["inputs"] or ()), *(document["targets"] if targets is None else ())]
+    columns.find(frame.columns, wanted)
+    shell.keep_compiled_programs()
+    return jaxuq.load(path)
+
+
+def _inputs(model: Any, frame: pd.DataFrame) -> Any:
+    """A model fitted to an array knows no names, and takes all columns in order."""
+    if model.columns is not None:
+        return frame
+    return np.column_stack([columns.as_numbers(column) for _, column in frame.items()])
+
+
+def _predictions(model: Any, x: Any, coverage: float) -> pd.DataFrame:
+    outputs, added = _by_output(model.predict(x)), {}
+    names = model.targets or [f"y{i + 1}" for i in range(len(outputs))]
+    for name, p in zip(names, outputs, strict=True):
+        found = {"mean": p.mean(), "std": p.stddev()}
+        found["aleatoric_std"] = p.aleatoric_variance() ** 0.5
+        found["epistemic_std"] = p.epistemic_variance() ** 0.5
+        found["lower"], found["upper"] = p.interval(coverage)
+        added |= {(f"{name}_{k}" if len(outputs) > 1 else k): v for k, v in found.items()}
+    if model.reference.folds:
+        added["unfamiliar"] = model.check_shift(x).unfamiliar
+    return pd.DataFrame(added)
+
+
+def _by_output(prediction: Any) -> list[Any]:
+    flat = len(prediction.shape) == 1
+    return [prediction] if flat else [prediction[:, i] for i in range(prediction.shape[1])]
+
+
+def _print_scores(scores: dict[str, Any], targets: Any, coverage: float) -> None:
+    labels = {"rmse": "RMSE", "mae": "MAE", "nll": "NLL", "crps": "CRPS"}
+    labels |= {"coverage": f"share inside {coverage * 100:g}% intervals", "width": "their mean width"}
+    rows = {text: np.ravel(scores[name]) for name, text in labels.items()}
+    print(pd.DataFrame(rows, index=targets).T.to_string(float_format="{:.4g}".format))
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_brief(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return " / ".join(map(_brief, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,111 @@
+"""Each command's arguments and flags, with the checks that need no table."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from jaxuq import methods
+from jaxuq.cli.shell import flag
+from jaxuq.errors import check_choice, check_count, check_fraction, check_positive
+from jaxuq.files import check_writable
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Reading:
+    sheet: str | None = flag(None, "The workbook's sheet, if several hold tables.")
+    header: bool | None = flag(None, "Whether the first row holds names; detected by default.")
+    decimal: str | None = flag(None, "The decimal mark, . or , where the numbers do not show it.")
+    dates: str | None = flag(None, "day_first or month_first, where the dates do not show it.")
+
+    def reading(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(_Reading)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Learning(_Reading):
+    table: str
+    target: tuple[str, ...] = flag(..., "The column to predict, or several with commas between.")
+    ignore: tuple[str, ...] = flag((), "Columns to leave out.")
+    categorical: tuple[str, ...] = flag((), "Columns to read as categories, even if numbers.")
+    weight: str | None = flag(None, "A column of sample weights.")
+    groups: str | None = flag(None, "A column that marks related rows, to hold out together.")
+    time_ordered: bool = flag(False, "Rows run from oldest to latest: validate on the latest.")
+    effort: float = flag(1.0, "For auto: more trades time for quality.")
+    seed: int = flag(0, "One seed gives one result.")
+
+    def __post_init__(self) -> None:
+        check_positive("--effort", self.effort)
+        check_count("--seed", self.seed, minimum=0)
+
+    def build(self, name: str) -> Any:
+        return methods.get(name, **({"effort": self.effort} if name == "auto" else {}))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fit(_Learning):
+    """Fits a model to a table, saves it, and prints its scores on held-out rows."""
+
+    out: str = flag(..., "The model file to write.")
+    method: str = flag("auto", f"One of {', '.join(methods.NAMES)}.")
+    checkpoint_dir: str | None = flag(None, "A folder for progress; the same command resumes.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("method", self.method, methods.NAMES)
+        _check_output(self.out, self.table)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Compare(_Learning):
+    """Cross-validates methods on shared folds, and writes results.csv and report.html."""
+
+    out: str = flag(..., "The folder to write.")
+    methods: tuple[str, ...] | None = flag(None, "Names with commas between; linear is added.")
+    folds: int = flag(5, "How many folds.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("--folds", self.folds, minimum=2)
+        for name in self.methods or ():
+            check_choice("method", name, methods.NAMES)
+        Path(self.table).stat()
+        Path(self.out).mkdir(parents=True, exist_ok=True)
+        for name in ("results.csv", "report.html"):
+            _check_output(Path(self.out, name), self.table)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluate(_Reading):
+    """Scores a model on a table that holds the target, and checks the table for drift."""
+
+    model: str
+    table: str
+    target: tuple[str, ...] = flag((), "The target's columns, if named otherwise than in training.")
+    coverage: float = flag(0.9, "The share of targets that an interval should hold.")
+
+    def __post_init__(self) -> None:
+        check_fraction("--coverage", self.coverage)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Predict(_Reading):
+    """Adds mean, std, aleatoric_std, epistemic_std, lower, upper and unfamiliar to a table."""
+
+    model: str
+    table: str
+    out: str | None = flag(None, "The CSV file to write; standard output by default.")
+    coverage: float = flag(0.9, "The share of targets that an interval should hold.")
+
+    def __post_init__(self) -> None:
+        check_fraction("--coverage", self.coverage)
+        if self.out is not None:
+            if Path(self.out).suffix.lower() in (".xls", ".xlsx", ".parquet"):
+                raise ValueError(f"--out is written as CSV, so {self.out} would not open; use .csv")
+            _check_output(self.out, self.table, self.model)
+
+
+def _check_output(out: Any, *sources: str) -> None:
+    for source in map(Path, sources):
+        if source.stat() and Path(out).exists() and source.samefile(out):
+            raise ValueError(f"--out would overwrite {source}; choose another name")
+    check_writable(out)

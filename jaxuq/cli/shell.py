@@ -1,0 +1,106 @@
+"""What every command shares: absl flags from a dataclass, one-line errors, a compile cache."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+import types
+import typing
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from absl import flags
+
+from jaxuq.errors import DataWarning
+
+T = TypeVar("T")
+_CACHE_BYTES = 256 << 20
+_DEFINE: dict[type, Any] = {
+    str: flags.DEFINE_string,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_boolean,
+}
+
+
+def flag(default: Any, text: str) -> Any:
+    """A dataclass field that is also a flag with this help; `...` makes it required."""
+    default = dataclasses.MISSING if default is ... else default
+    return dataclasses.field(default=default, metadata={"help": text})
+
+
+def parse(config: type[T], argv: Sequence[str], usage: str) -> T:
+    """Fills a dataclass: fields made by `flag` from flags, and the others from arguments.
+
+    The flags live in their own set, so nothing is defined in a program that imports jaxuq.
+    """
+    values, places, fields = flags.FlagValues(), [], dataclasses.fields(config)  # type: ignore[arg-type]
+    for field in fields:
+        if "help" not in field.metadata:
+            places.append(field.name)
+            continue
+        kind = typing.get_args(field.type)[0] if isinstance(field.type, types.UnionType) else field.type
+        default = None if field.default is dataclasses.MISSING else field.default
+        define = _DEFINE.get(kind, flags.DEFINE_list)  # type: ignore[arg-type]
+        default = list(default) if isinstance(default, tuple) else default
+        define(field.name, default, field.metadata["help"], flag_values=values, module_name="flags")
+    if {"--help", "-h", "--helpshort", "--helpfull"} & set(argv):
+        print(f"usage: {usage}\n\n{config.__doc__}\n{values.module_help('flags')}")
+        print("  --flagfile: a file of further flags, one to a line.")
+        raise SystemExit(0)
+    values.set_gnu_getopt(True)
+    given = values(["", *argv])[1:]
+    if len(given) != len(places):
+        raise ValueError(f"expected {usage}; got the arguments {given}")
+    found = {name: values[name].value for name in values}
+    for field in fields:
+        if field.default is dataclasses.MISSING and found.get(field.name, True) in (None, "", []):
+            raise ValueError(f"--{field.name} is required: {usage}")
+    found = {name: tuple(v) if isinstance(v, list) else v for name, v in found.items()}
+    return config(**found, **dict(zip(places, given, strict=True)))
+
+
+@contextlib.contextmanager
+def one_line_errors(program: str) -> Iterator[None]:
+    """Prints notes on data, and a user's mistake, as single lines on standard error."""
+    told: set[str] = set()
+
+    def show(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+        # Blocks of one table repeat a note on a column, each with a row of its own.
+        topic = str(message).split(", line")[0].split(", row")[0] if category is DataWarning else ""
+        if not topic or topic not in told:
+            print(f"note: {message}", file=sys.stderr)
+        told.add(topic)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DataWarning)
+            warnings.showwarning = show
+            yield
+            sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`; Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(141) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except (ValueError, OSError, MemoryError, flags.Error) as error:
+        name = getattr(error, "filename", None)
+        text = f"{name}: {getattr(error, 'strerror', '')}" if name else str(error) or "out of memory"
+        raise SystemExit(f"{program}: error: {' '.join(text.splitlines())}") from None
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's compilation cache, bounded, in the user's own cache folder."""
+    import jax
+    import platformdirs
+
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    folder = platformdirs.user_cache_path("jaxuq") / "compiled"
+    with contextlib.suppress(OSError):  # Without a folder, commands only start more slowly.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
