@@ -73,7 +73,16 @@ def _rotate(matrix: jax.Array, bases: dict[int, jax.Array], back: bool = False) 
 
 def _refresh(slot: _Slot) -> _Slot:
     """One step of orthogonal iteration; the momentum moves to the new bases."""
-    bases = {side: jnp.linalg.qr(slot.grams[side] @ old)[0] for side, old in slot.bases.items()}
+    bases = {side: _orthonormal(slot.grams[side] @ old) for side, old in slot.bases.items()}
     turns = {side: old.T @ bases[side] for side, old in slot.bases.items()}
     squared = {side: turn**2 for side, turn in turns.items()}
     return _Slot(_rotate(slot.momentum, turns), _rotate(slot.power, squared), slot.grams, bases)
+
+
+def _orthonormal(matrix: jax.Array) -> jax.Array:
+    def factor(matrix: jax.Array) -> jax.Array:
+        return jnp.linalg.qr(matrix)[0]
+
+    # A batched LAPACK call waits on XLA's own thread pool, and several at once deadlock it.
+    one_by_one = jax.custom_batching.sequential_vmap(factor)
+    return jax.lax.platform_dependent(matrix, cpu=one_by_one, default=factor)

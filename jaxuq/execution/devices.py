@@ -94,6 +94,11 @@ def float64() -> Any:
     return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
 
 
+def unoptimized() -> dict[str, Any] | None:
+    """Compiler options for a program that runs once."""
+    return {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
+
+
 def concurrently(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """Maps from threads: XLA gives a small program one core, and compiles it on one.
 

@@ -12,6 +12,7 @@ from jaxuq.methods import _posterior
 
 _REACHES = (1.0, 0.25, 0.05)  # Starting length scales, relative to the spread of the inputs.
 _SCOUTING_ROWS = 300
+_HOPELESS = 1e3
 
 
 def maximize(
@@ -87,7 +88,10 @@ class _Problem:
     def loss(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
         """With the gradient ½ tr((K⁻¹ − ααᵀ) ∂K), far cheaper than one through the Cholesky."""
         kernel, noise = self.decode(logs)
-        factor = _posterior.cholesky(np.asarray(_matrix(kernel, self._x)), noise / self._weight)
+        try:
+            factor = _posterior.cholesky(np.asarray(_matrix(kernel, self._x)), noise / self._weight)
+        except np.linalg.LinAlgError:  # A wild trial step, from which the line search backs off.
+            return _HOPELESS, np.zeros_like(logs)
         alpha, likelihood = _posterior.solve(factor, self._y)
         inverse = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
         # One triangle counts for both, as K is symmetric; so the diagonal counts a half.

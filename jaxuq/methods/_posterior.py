@@ -118,7 +118,7 @@ def cholesky(matrix: np.ndarray, diagonal: Any) -> np.ndarray:
         # A pivot at the level of rounding passes LAPACK's test, and spoils the solution.
         if not failed and np.diag(factor).min() ** 2 > 1e-13 * size:
             return factor
-    raise ValueError("the kernel matrix is not positive definite; check the hyperparameters")
+    raise np.linalg.LinAlgError("the kernel matrix is not positive definite at these hyperparameters")
 
 
 def solve(factor: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:

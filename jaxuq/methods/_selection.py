@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,11 +17,15 @@ from jaxuq.training.loop import Run, Trainer
 from jaxuq.training.step import Batch
 
 # Short cycles score erratically, so training goes on at least this long.
-_LEAST_STEPS = 150
+_LEAST_STEPS = 100
+# The last cycle is two thirds of all the work, and runs only after a gain of this many nats.
+_GAIN_FOR_LAST = 0.12
+# Pooling the folds' networks averages away scatter that a lone one's score is charged for.
+_POOLING_ALLOWANCE = 0.03
 
 
-def fit_networks(method: Neural, tasks: Sequence[Task], size: int) -> list[Fit]:
-    """One fit for each task, of `size` members.
+def train_and_select(method: Neural, tasks: Sequence[Task], size: int) -> Iterator[list[Fit]]:
+    """After each cycle, the best fit so far for each task, of `size` members.
 
     The folds' networks and the final ones train in lockstep. After each cycle the folds are
     scored, and the final networks are kept as they stood at the best one.
@@ -40,23 +44,31 @@ def fit_networks(method: Neural, tasks: Sequence[Task], size: int) -> list[Fit]:
     )
     cycles, going = recipe.cycles(len(task.y)), trials
     with progress.bar(type(method).__name__, sum(map(len, cycles))) as bar:
-        for rates in cycles:
+        for number, rates in enumerate(cycles):
             trainer.train(rates, bar.update)
             variables, steps = trainer.variables(), trainer.records.shape[1]
-            improved = [[trial.review(variables, steps) for trial in row] for row in going]
-            going = [r for r, i in zip(going, improved, strict=True) if any(i) or steps < _LEAST_STEPS]
+            gains = [max(trial.review(variables, steps) for trial in row) for row in going]
+            yield [_best(row, name, trainer.records) for row in trials]
+            if steps >= _LEAST_STEPS:
+                needed = _GAIN_FOR_LAST if number == len(cycles) - 2 else _allowance(task)
+                going = [row for row, gain in zip(going, gains, strict=True) if gain > needed]
             if not going:
                 break
-    fits = []
-    for row in trials:
-        best = min(row, key=lambda trial: trial.score)
-        fit = best.result(trainer.records)
-        if name:
-            fit.details[name] = best.value
-        if len(row) > 1:
-            fit.details[f"{name}_scores"] = [[trial.value, trial.score] for trial in row]
-        fits.append(fit)
-    return fits
+
+
+def _allowance(task: Task) -> float:
+    """The least gain at which a longer cycle is preferred."""
+    return 0.0 if task.refit else -_POOLING_ALLOWANCE
+
+
+def _best(row: list["_Trial"], name: str | None, records: np.ndarray) -> Fit:
+    best = min(row, key=lambda trial: trial.score)
+    fit = best.result(records)
+    if name:
+        fit.details[name] = best.value
+    if len(row) > 1:
+        fit.details[f"{name}_scores"] = [[trial.value, trial.score] for trial in row]
+    return fit
 
 
 @dataclasses.dataclass
@@ -86,8 +98,8 @@ class _Trial:
             runs += new
         return cls(method, task, value, slots)
 
-    def review(self, variables: Any, steps: int) -> bool:
-        """Scores the weights after a cycle, and keeps them if they are the best so far."""
+    def review(self, variables: Any, steps: int) -> float:
+        """Scores the weights after a cycle, keeps them if they are best, and returns the gain."""
         task = self.task
         members = [self._members(variables, slot) for slot in self.slots]
         held_out = [
@@ -98,10 +110,11 @@ class _Trial:
         if held_out:
             joined = Predictive.concatenate(held_out)
             score = calibration.quick_score(joined, task.y[task.held], task.weight[task.held])
-        if self.members and not score < self.score:
-            return False
-        self.score, self.steps, self.members, self.held_out = score, steps, members, held_out
-        return True
+        gain = self.score - score
+        if gain > _allowance(task) or not self.members:
+            self.score = min(score, self.score)
+            self.steps, self.members, self.held_out = steps, members, held_out
+        return gain
 
     def result(self, records: np.ndarray) -> Fit:
         folds = len(self.task.folds)
@@ -114,7 +127,8 @@ class _Trial:
         raw = jax.ShapeDtypeStruct((1, self.method.head_width()), np.float32)
         names = ["loss", *jax.eval_shape(self.method.recorded, raw)]
         history = dict(zip(names, by_epoch.T, strict=False))
-        return Fit(state, self.held_out, history, {"steps": self.steps, "epochs": len(starts)})
+        details = {"steps": self.steps, "epochs": len(starts)}
+        return Fit(state, self.held_out, history, details, self.score)
 
     def _members(self, variables: Any, slot: dict[int, Run]) -> Any:
         members = []

@@ -60,12 +60,14 @@ class Fit:
       held_out: the raw predictions for `Task.held`, one for each fold.
       history: values for each epoch, by name.
       details: what was chosen or fitted, as plain values.
+      score: `calibration.quick_score` on the held-out rows, where training computed it.
     """
 
     state: Any
     held_out: Sequence[Predictive]
     history: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    score: float | None = None
 
 
 class Method:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -120,9 +120,14 @@ class Neural(Method):
         return self.fit_seeds([task])[0]
 
     def fit_seeds(self, tasks: Sequence[Task], size: int = 1) -> list[Fit]:
-        from jaxuq.methods._selection import fit_networks
+        *_, last = self.cycles(tasks, size)
+        return last
 
-        return fit_networks(self, tasks, size)
+    def cycles(self, tasks: Sequence[Task], size: int) -> Iterator[list[Fit]]:
+        """Trains `size` members for each task, and yields the best fits after each cycle."""
+        from jaxuq.methods._selection import train_and_select
+
+        return train_and_select(self, tasks, size)
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
         chooses = self.training.epochs is None or any(len(v) > 1 for v in self.candidates().values())

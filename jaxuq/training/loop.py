@@ -158,7 +158,9 @@ def programs(objective: Objective, mesh: Any, shape: tuple[int, int, int], data:
 def _compile(objective: Objective, mesh: Any, shape: tuple[int, int, int], data: Batch) -> Any:
     """Compiles both programs side by side; also returns a function giving the step's text."""
     pair = programs(objective, mesh, shape, data)
-    begin, advance = devices.concurrently(lambda item: item[0].lower(*item[1]).compile(), pair)
+    # The start runs once, so optimising it would take longer than it saves.
+    jobs = zip(pair, (devices.unoptimized(), None), strict=True)
+    begin, advance = devices.concurrently(lambda j: j[0][0].lower(*j[0][1]).compile(j[1]), jobs)
     return begin, advance, lambda: "".join(f.lower(*args).as_text() for f, args in pair)
 
 

@@ -69,14 +69,18 @@ class Training:
         chosen = self.batch_size or (128 if rows < 4_000 else 256 if rows < 100_000 else 512)
         return min(chosen, 32 * math.ceil(rows / 32))
 
+    @staticmethod
+    def usual_steps(rows: int) -> int:
+        """The default of `max_steps`; the last two thirds run only while the score still leaps."""
+        return int(np.clip(135 * math.sqrt(rows), 4_500, 36_000))
+
     def cycles(self, rows: int) -> list[np.ndarray]:
         """For each cycle of training, the factor on the optimiser's update at each step."""
         if self.epochs is not None:
             lengths = [self.epochs * math.ceil(rows / self.rows_per_batch(rows))]
         else:
-            usual = np.clip(30 * math.sqrt(rows), 1_500, 15_000)
             # A user's optimiser may need far more steps than the default one.
-            steps = self.max_steps or usual * (1 if self.optimizer is None else 10)
+            steps = self.max_steps or self.usual_steps(rows) * (1 if self.optimizer is None else 10)
             lengths = [math.ceil(steps * (1 - 1 / _CYCLE_GROWTH))]
             while lengths[0] >= _SHORTEST_CYCLE * _CYCLE_GROWTH:
                 lengths.insert(0, lengths[0] // _CYCLE_GROWTH)
