@@ -1,0 +1,1 @@
+"""The published studies that jaxuq reproduces; installed as `jaxuq_experiments`."""

@@ -1,14 +1,18 @@
 """Folders that let interrupted work go on, and refuse work with other settings."""
 
+import hashlib
 import json
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from jaxuq.execution import devices
 from jaxuq.files import replacing
 
-SECONDS_BETWEEN_SAVES = 30.0
+SECONDS_BETWEEN_SAVES = 10.0
 
 
 def claim(path: Path, settings: dict[str, Any]) -> None:
@@ -26,6 +30,14 @@ def claim(path: Path, settings: dict[str, Any]) -> None:
             f"{path.parent} holds work made with different settings ({', '.join(changed)}); "
             "restore them to resume, or choose another folder"
         )
+
+
+def digest(arrays: Iterable[np.ndarray]) -> str:
+    """A fingerprint of data, to stand among the settings."""
+    found = hashlib.sha256()
+    for array in arrays:
+        found.update(np.ascontiguousarray(array).data)
+    return found.hexdigest()
 
 
 class Checkpoints:

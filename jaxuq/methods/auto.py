@@ -51,12 +51,15 @@ class Auto(Method):
 
     Attributes:
       effort: about the factor on the training time; more buys longer and more networks.
+      precision: of the networks' training, as in `Training`.
     """
 
     effort: float = 1.0
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         check_positive("effort", self.effort)
+        Training(precision=self.precision)
 
     def candidates(self, rows: int, inputs: int) -> dict[str, Method]:
         """The methods to try on a table of this size."""
@@ -67,7 +70,7 @@ class Auto(Method):
         def network(periodic: float, decay: float, **head: Any) -> Method:
             periodic *= inputs <= _PERIODIC_INPUTS
             module = MLP(activation=jax.nn.silu, periodic=periodic, soft_clip=3.0)
-            recipe = Training(weight_decay=decay, max_steps=steps)
+            recipe = Training(weight_decay=decay, max_steps=steps, precision=self.precision)
             return StudentT(network=module, training=recipe, **head)
 
         found = {

@@ -1,6 +1,5 @@
 """`fit`: the one pipeline from a user's rows to a model."""
 
-import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -96,8 +95,9 @@ def fit_seeds(
     ]
     if folder is not None:
         settings = {"method": repr(method), "seeds": [int(seed) for seed in seeds]}
-        digests = {"data": _digest(shared), "folds": _digest(task.held for task in tasks)}
-        checkpoints.claim(folder / "settings.json", settings | digests)
+        settings["data"] = checkpoints.digest(shared)
+        settings["folds"] = checkpoints.digest(task.held for task in tasks)
+        checkpoints.claim(folder / "settings.json", settings)
     known = {"method": method, "columns": columns, "scaling": scaling, "target": target}
     return [
         _assemble(task, found, calibrate, **known, targets=rows.targets, notes=tuple(notes))
@@ -132,10 +132,3 @@ def _scores(scaled: Predictive, y: np.ndarray, target: TargetScaling) -> dict[st
     each = [metrics.summary(prediction[:, i], y[:, i]) for i in range(y.shape[1])]
     found = each[0] if len(each) == 1 else {name: [e[name] for e in each] for name in each[0]}
     return {**found, "rows": len(y)}
-
-
-def _digest(arrays: Iterable[np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
