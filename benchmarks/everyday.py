@@ -7,24 +7,21 @@ import dataclasses
 import sys
 import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import gaussian_process, linear_model, model_selection
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxuq
 from benchmarks import everyday_tables
+from benchmarks.peers import LARGE, PEERS
 from jaxuq.cli import shell
 
 FOLDS = 5
-LARGE = 10_000  # Above this many rows, one fold says enough.
-GP_ROWS = 1_500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,49 +30,6 @@ class Config:
 
     out: str = shell.flag("results/everyday", "The folder for results.")
     tables: tuple[str, ...] = shell.flag(tuple(everyday_tables.TABLES), "Which tables.")
-
-
-def ngboost(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> tuple[Any, Any]:
-    """With early stopping on a fifth of the rows."""
-    from ngboost import NGBRegressor
-
-    x, x_val, y, y_val = model_selection.train_test_split(x, y, test_size=0.2, random_state=0)
-    rate = 0.05 if len(y) > LARGE else 0.01
-    model = NGBRegressor(n_estimators=5_000, learning_rate=rate, verbose=False, random_state=0)
-    model.fit(x, y, X_val=x_val, Y_val=y_val, early_stopping_rounds=100)
-    found = model.pred_dist(new, max_iter=model.best_val_loss_itr + 1)
-    return found.loc, found.scale
-
-
-def catboost(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> tuple[Any, Any]:
-    """With early stopping on a fifth of the rows."""
-    from catboost import CatBoostRegressor
-
-    x, x_val, y, y_val = model_selection.train_test_split(x, y, test_size=0.2, random_state=0)
-    model = CatBoostRegressor(
-        3_000, loss_function="RMSEWithUncertainty", verbose=False, allow_writing_files=False
-    )
-    mean, variance = model.fit(x, y, eval_set=(x_val, y_val), early_stopping_rounds=100).predict(new).T
-    return mean, np.sqrt(variance)
-
-
-def sklearn_gp(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> tuple[Any, Any]:
-    """Matérn 5/2 with learned noise, and a length scale for each input where rows allow."""
-    x, y, kernels = x[:GP_ROWS], y[:GP_ROWS], gaussian_process.kernels
-    length = np.full(x.shape[1] if len(x) >= 10 * x.shape[1] else 1, x.shape[1] ** 0.5).squeeze()
-    kernel = 1.0 * kernels.Matern(length, nu=2.5) + kernels.WhiteKernel(0.1)
-    model = gaussian_process.GaussianProcessRegressor(kernel, normalize_y=True)
-    return model.fit(x, y).predict(new, return_std=True)
-
-
-def bayesian_ridge(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> tuple[Any, Any]:
-    """With scikit-learn's defaults."""
-    return linear_model.BayesianRidge().fit(x, y).predict(new, return_std=True)
-
-
-PEERS: dict[str, Callable[..., Any]] = {
-    peer.__name__: peer for peer in (ngboost, catboost, sklearn_gp, bayesian_ridge)
-}
 
 
 def predict(name: str, x: pd.DataFrame, y: pd.Series, train: Any, test: Any) -> jaxuq.Predictive:
@@ -90,7 +44,7 @@ def predict(name: str, x: pd.DataFrame, y: pd.Series, train: Any, test: Any) -> 
 
 
 def score(table: str, name: str) -> pd.DataFrame:
-    """One row for each fold."""
+    """One row for each fold; on a large table one fold says enough."""
     x, y = everyday_tables.load(table)
     folds = np.array_split(np.random.default_rng(0).permutation(len(y)), FOLDS)
     rows = []

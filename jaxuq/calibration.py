@@ -27,17 +27,19 @@ class Calibration:
       epistemic: the factor on the epistemic standard deviation.
       floor: a noise scale added in quadrature, which gives noise to methods that have none.
       tail: added to each component's 1 / degrees of freedom.
+      stretch: a last factor on every component's scale, which sets the coverage.
     """
 
     aleatoric: Any
     epistemic: Any
     floor: Any
     tail: Any
+    stretch: Any = 1.0
 
     def apply(self, raw: Predictive) -> Predictive:
         """The corrected prediction."""
         xp = namespace(raw.loc)
-        noise, doubt, floor, tail = (np.asarray(value)[..., None] for value in vars(self).values())
+        noise, doubt, floor, tail, stretch = (np.asarray(v)[..., None] for v in vars(self).values())
         mean = raw.mean()[..., None]
         offset = 0 if raw.mode_offset is None else raw.mode_offset
         doubted = (doubt * raw.scale) ** 2 * raw.epistemic_share
@@ -45,7 +47,7 @@ class Calibration:
         inverse_df = tail + (xp.zeros_like(raw.loc) if raw.df is None else 1 / raw.df)
         return raw.replace(
             loc=mean + doubt * (raw.loc - offset - mean) + offset,
-            scale=xp.sqrt(squared),
+            scale=stretch * xp.sqrt(squared),
             df=1 / xp.clip(inverse_df, 1e-6, _HEAVIEST_TAIL),
             epistemic_share=doubted / squared,
         )
@@ -104,11 +106,21 @@ def _fit_output(raw: Predictive, y: np.ndarray, weight: np.ndarray) -> np.ndarra
     bounds = [(-9, 9), (-0.7, 3), (-6, 3), (10 * least_tail, 10 * _HEAVIEST_TAIL)]
     start = [0, 0, -0.7, max(0.5, 10 * least_tail)]
     best = decode(optimize.minimize(loss, start, bounds=bounds, tol=1e-5).x)
-    corrected = Calibration(*best).apply(raw)
-    scores = conformal.Scores.measure([corrected.quantile(q) for q in conformal.ANCHOR_LEVELS], y)
-    order = np.argsort(scores.values)
+    stretch = 1.0
+    # A mixture's intervals widen less than its components do, so one round falls short.
+    for _ in range(1 if raw.loc.shape[-1] == 1 else 3):
+        stretch *= (step := _stretch(Calibration(*best, stretch).apply(raw), y, weight))
+        if step == 1:
+            break
+    return np.r_[best, max(stretch, 0.1)]
+
+
+def _stretch(prediction: Predictive, y: np.ndarray, weight: np.ndarray) -> float:
+    """The factor nearest to one that brings the coverage of 90% intervals into its band."""
+    anchors = [prediction.quantile(level) for level in conformal.ANCHOR_LEVELS]
+    scores = conformal.Scores.measure(anchors, y).values
+    order = np.argsort(scores)
     # The k-th of n scores covers k / (n + 1) of new rows.
     reached = np.cumsum(weight[order]) / (len(y) + 1)
-    low, high = np.interp(_COVERAGE_BAND, reached, scores.values[order])
-    stretch = np.clip(1, low, high if reached[-1] >= _COVERAGE_BAND[1] else np.inf)
-    return best * np.array([*[max(stretch, 0.1)] * 3, 1])
+    low, high = np.interp(_COVERAGE_BAND, reached, scores[order])
+    return float(np.clip(1, low, max(high, 0.1) if reached[-1] >= _COVERAGE_BAND[1] else np.inf))

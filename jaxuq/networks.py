@@ -16,6 +16,11 @@ import jax.numpy as jnp
 from jaxuq.errors import check_choice, check_count, check_positive
 
 Mode = Literal["train", "predict", "sample"]
+# An MLP with one of these is saved whole; with another, it counts as the user's own module.
+ACTIVATIONS = {
+    name: getattr(jax.nn, name)
+    for name in ("relu", "silu", "tanh", "gelu", "elu", "selu", "sigmoid", "softplus", "leaky_relu")
+}
 _WAVES, _EMBEDDING = 8, 4  # For each input: periodic features, and the size they are mixed to.
 
 
@@ -53,6 +58,12 @@ class MLP(nn.Module):
             check_positive(name, getattr(self, name), or_zero=True)
         super().__post_init__()
 
+    def __reduce__(self) -> Any:
+        # JAX's jitted activations cannot be pickled, so they go by name.
+        activation = activation_name(self.activation) or self.activation
+        rest = (self.initializer, self.dropout, self.periodic, self.soft_clip)
+        return _unpickle, (self.hidden, activation, *rest)
+
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         x = x.reshape(len(x), -1) * 1.0
@@ -87,6 +98,11 @@ class Output(NamedTuple):
     features: jax.Array
     raw: jax.Array
     buffers: Any
+
+
+def activation_name(function: Any) -> str | None:
+    """Its name in `ACTIVATIONS`, if it is one of them."""
+    return next((name for name, known in ACTIVATIONS.items() if known is function), None)
 
 
 def check_network(network: Any) -> None:
@@ -172,6 +188,10 @@ class _Dropout:
         words = jax.random.bits(jax.random.fold_in(self.key, self.layers), (-(-size // 2),), "uint32")
         halves = jnp.concatenate([words >> 16, words & 0xFFFF])[:size].reshape(shape)
         return x * ((halves >= round(rate * 65536)) / (1 - rate)).astype(x.dtype)
+
+
+def _unpickle(hidden: Any, activation: Any, *rest: Any) -> MLP:
+    return MLP(hidden, ACTIVATIONS.get(activation, activation), *rest)
 
 
 def _layer(key: jax.Array, fan_in: int, width: int, initializer: str) -> dict[str, jax.Array]:

@@ -89,6 +89,11 @@ def host_float64() -> tuple[Any, Any]:
     return jax.default_device(jax.local_devices(backend="cpu")[0]), float64()
 
 
+def has_float64() -> bool:
+    """Whether the default device computes in float64."""
+    return jax.default_backend() != "tpu"
+
+
 def float64() -> Any:
     """A context in which this thread's JAX work may use float64."""
     return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)

@@ -1,7 +1,7 @@
 """The linear algebra that gp, sparse_gp and kernel_ridge share, in float64 on the host."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -71,24 +71,56 @@ class KernelMethod(Method):
     def predict(self, state: Sequence[Posterior], x: Any) -> Predictive:
         if isinstance(x, np.ndarray):
             return in_blocks(lambda rows: predict(state, flat(rows)), x, len(state[0].points))
-        x = flat(x)
-
-        def at(dtype: Any) -> Any:
-            def branch(rows: jax.Array) -> Predictive:
-                with devices.float64():
-                    cast = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf, dtype)), state)
-                    found = predict(cast, rows.astype(dtype))
-                    return jax.tree.map(lambda field: field.astype(x.dtype), found)
-
-            return branch
-
-        return jax.lax.platform_dependent(x, tpu=at(np.float32), default=at(np.float64))
+        return _joined(state, [_traced_moments(each, flat(x)) for each in state])
 
 
-def predict(state: Sequence[Posterior], x: Any) -> Predictive:
-    """The prediction [n, outputs] for rows [n, d]."""
-    outputs = [with_noise(*each.moments(x), each.noise)[:, None] for each in state]
+def predict(state: Sequence[Posterior], x: np.ndarray) -> Predictive:
+    """The prediction [n, outputs] for host rows [n, d]."""
+    return _joined(state, [each.moments(x) for each in state])
+
+
+def _joined(state: Sequence[Posterior], moments: list[Any]) -> Predictive:
+    pairs = zip(state, moments, strict=True)
+    outputs = [with_noise(mean, latent, float(each.noise))[:, None] for each, (mean, latent) in pairs]
     return Predictive.concatenate(outputs, axis=1)
+
+
+def _traced_moments(posterior: Posterior, x: jax.Array) -> jax.Array:
+    """The mean and latent variance [2, n], computed in float64 where the device has it."""
+
+    def moments(rows: jax.Array) -> jax.Array:
+        cast = jax.tree.map(lambda leaf: jnp.asarray(leaf, rows.dtype), posterior)
+        return jnp.stack(cast.moments(rows))
+
+    return _in_float64(moments)(x) if devices.has_float64() else moments(x)
+
+
+def _in_float64(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    """Runs a row-wise function from [n, d] to [..., n] in float64, within a float32 program.
+
+    JAX may batch or differentiate after the float64 context has closed, so both get their own.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def run(x: jax.Array) -> jax.Array:
+        with devices.float64():
+            return function(x.astype(np.float64)).astype(x.dtype)
+
+    @run.def_vmap
+    def _(size: int, batched: Any, x: jax.Array) -> tuple[jax.Array, bool]:
+        found = run(x.reshape(-1, x.shape[-1]))
+        return jnp.moveaxis(found.reshape(*found.shape[:-1], *x.shape[:2]), -2, 0), True
+
+    widened: Any = jax.custom_jvp(lambda x: run(x))
+
+    def slopes(x: jax.Array) -> jax.Array:
+        return jnp.swapaxes(jax.jacrev(lambda rows: function(rows).sum(-1))(x), -1, -2)
+
+    @widened.defjvp
+    def _derivative(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        return widened(*primals), (_in_float64(slopes)(*primals) * tangents[0].T).sum(-2)
+
+    return widened
 
 
 def check_size(rows: int, method: str) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 from jaxuq._special import namespace
 from jaxuq.predictive import Predictive
 
-_LOGIT_PRIOR = 2.5  # Standard deviation; with few rows it keeps the weights near equal.
+_LOGIT_PRIOR = 2.5  # Standard deviation.
+_FIRM_BELOW_ROWS = 400  # Scores on fewer rows mislead more than their likelihood admits.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,9 +32,13 @@ class Stack:
     width: Any
 
     @classmethod
-    def fit(cls, parts: Sequence[Predictive], y: np.ndarray, weight: np.ndarray) -> "Stack":
-        """From calibrated predictions of held-out rows [n, outputs], with weights of mean one."""
-        each = [_fit_output([p[:, i] for p in parts], y[:, i], weight) for i in range(y.shape[1])]
+    def fit(cls, parts: Sequence[Predictive], y: Any, weight: Any, favour: Any) -> "Stack":
+        """From calibrated predictions of held-out rows [n, outputs], with weights of mean one.
+
+        `favour` [parts] holds the logits that few rows should not overrule.
+        """
+        columns = range(y.shape[1])
+        each = [_fit_output([p[:, i] for p in parts], y[:, i], weight, favour) for i in columns]
         return cls(*(np.stack(field, axis=-1) for field in zip(*each, strict=True)))
 
     def shares(self) -> np.ndarray:
@@ -60,25 +65,26 @@ class Stack:
         return Predictive.mixture(moved, list(weights))
 
 
-def _fit_output(parts: list[Predictive], y: np.ndarray, weight: np.ndarray) -> tuple[Any, ...]:
+def _fit_output(parts: list[Predictive], y: Any, weight: Any, favour: Any) -> tuple[Any, ...]:
     from scipy import optimize
 
     moments = _moments(parts)
-    usual = moments[1].mean(1)
+    usual, firmness = moments[1].mean(1), 1 + _FIRM_BELOW_ROWS / len(y)
 
     def decode(free: np.ndarray) -> Stack:
-        return Stack(free[3:], usual, free[0], free[1], np.exp(free[2]))
+        return Stack(favour + _LOGIT_PRIOR * free[3:], usual, free[0], free[1], np.exp(free[2]))
 
     def loss(free: np.ndarray) -> float:
         pooled = decode(free).apply(parts, moments)
         # The likelihood alone would trade away the mean's accuracy on the hardest rows.
         accuracy = np.log(weight @ (pooled.mean() - y) ** 2 + 1e-30) / 2
-        prior = free[0] ** 2 + 4 * (free[1] - 1) ** 2 + ((free[3:] / _LOGIT_PRIOR) ** 2).sum()
-        return accuracy + (prior / 2 - weight @ pooled.log_prob(y)) / len(y)
+        prior = free[0] ** 2 + 4 * (free[1] - 1) ** 2 + free[3:] @ free[3:]
+        return accuracy + (firmness * prior / 2 - weight @ pooled.log_prob(y)) / len(y)
 
-    start = np.r_[0.5, 1, -0.1, np.zeros(len(parts))]
-    bounds = [(0, 3), (0.3, 1), (-1, 0.5)] + [(-8, 8)] * len(parts)
-    found = optimize.minimize(loss, start, bounds=bounds, tol=3e-5, options={"maxiter": 30})
+    alone = np.array([weight @ part.log_prob(y) for part in parts]) / len(y)
+    start = np.r_[0.5, 1, -0.1, np.maximum(2 * (alone - alone.max()), -1) + 0.5]
+    bounds = [(0, 3), (0.3, 1), (-1, 0.5)] + [(-3, 3)] * len(parts)
+    found = optimize.minimize(loss, start, bounds=bounds, tol=2e-5, options={"maxiter": 30})
     return tuple(vars(decode(found.x)).values())
 
 

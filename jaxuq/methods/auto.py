@@ -12,7 +12,7 @@ from jaxuq import calibration, kernels, metrics
 from jaxuq.errors import check_positive
 from jaxuq.execution import devices
 from jaxuq.methods._stacking import Stack
-from jaxuq.methods.base import Fit, Method, Task, flat
+from jaxuq.methods.base import Fit, Method, Task, flat, without_outliers
 from jaxuq.methods.linear import Linear
 from jaxuq.methods.neural import Neural
 from jaxuq.methods.student_t import StudentT
@@ -20,9 +20,11 @@ from jaxuq.networks import MLP
 from jaxuq.predictive import Predictive
 from jaxuq.training import Training
 
-_GP_ROWS = 2_000
+_FEW_ROWS = 2_000
 _PERIODIC_INPUTS = 150
 _LINEAR_INPUTS = 3_000
+# With few rows, the simplest methods' held-out scores are the least flattered by tuning.
+_FAVOUR = {"linear": 1.5}
 _LEAST_SHARE = 0.02
 _RACE_FROM_STEP = 300
 _RACE_MARGIN = 0.05
@@ -67,18 +69,20 @@ class Auto(Method):
 
         steps = math.ceil(Training.usual_steps(rows) * self.effort**0.5)
 
-        def network(periodic: float, decay: float, **head: Any) -> Method:
+        def network(periodic: float, decay: float, activation: Any, **head: Any) -> Method:
             periodic *= inputs <= _PERIODIC_INPUTS
-            module = MLP(activation=jax.nn.silu, periodic=periodic, soft_clip=3.0)
+            module = MLP(activation=activation, periodic=periodic, soft_clip=3.0)
             recipe = Training(weight_decay=decay, max_steps=steps, precision=self.precision)
             return StudentT(network=module, training=recipe, **head)
 
+        # On few rows a bounded activation generalises better than decay alone.
+        smooth = (0.1, jax.nn.tanh) if rows < _FEW_ROWS else (0.15, jax.nn.silu)
         found = {
-            "smooth network": network(0.0, 0.2),
-            "periodic network": network(0.3, 0.03, beta=0.0),
-            "mixture network": network(1.2, 0.05, components=3, beta=0.25),
+            "smooth network": network(0.0, *smooth, beta=0.25),
+            "periodic network": network(0.3, 0.03, jax.nn.silu, beta=0.0),
+            "mixture network": network(1.2, 0.05, jax.nn.silu, components=3, beta=0.25),
         }
-        if rows <= _GP_ROWS * self.effort**0.25:
+        if rows <= _FEW_ROWS * self.effort**0.25:
             for name, shape in (("smooth gp", kernels.Matern52), ("rough gp", kernels.Matern12)):
                 found[name] = GP(kernels.Constant() * shape(per_input=inputs < rows), pooling=1.0)
         if inputs <= _LINEAR_INPUTS:
@@ -86,8 +90,8 @@ class Auto(Method):
         return found
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
-        usual = 10 if rows < 2_000 else 4 if rows < 200_000 else 2
-        return int(np.clip(round(usual * self.effort**0.5), 2, 10))
+        usual = 10 if rows < _FEW_ROWS else 4 if rows < 200_000 else 2
+        return int(np.clip(round(max(usual * self.effort**0.5, 3_000 / rows)), 2, 10))
 
     def fit(self, task: Task) -> Fit:
         methods = self.candidates(len(task.y), task.x[0].size)
@@ -102,7 +106,8 @@ class Auto(Method):
             corrections.append(calibration.fit(joined, y, weight))
             sample, sample_y, sample_weight = calibration.thinned(joined, y, weight)
             held_out.append(corrections[-1].apply(sample))
-        stack = Stack.fit(held_out, sample_y, sample_weight)
+        favour = np.array([_FAVOUR.get(name, 0.0) for name in fits])
+        stack = Stack.fit(held_out, sample_y, sample_weight, favour)
         kept = np.flatnonzero(stack.shares().max(1) >= _LEAST_SHARE)
         names = [list(fits)[i] for i in kept]
         parts = Parts(
@@ -150,7 +155,7 @@ class Auto(Method):
     def _fit_parts(self, methods: dict[str, Method], task: Task) -> dict[str, Fit]:
         """Networks train a cycle at a time, and those too far behind to catch up stop early."""
         # With one fold of the latest rows, the final networks must be new ones that see them.
-        members = max(2 * task.time_ordered, round(self.effort**0.5 * (len(task.y) < 2_000)), 1)
+        members = max(2 * task.time_ordered, round(self.effort**0.5 * (len(task.y) < _FEW_ROWS)), 1)
 
         def stages(name: str) -> Iterator[Fit]:
             own = task.replace(
@@ -161,7 +166,7 @@ class Auto(Method):
             if isinstance(method := methods[name], Neural):
                 yield from (fits[0] for fits in method.cycles([own], members))
             else:
-                yield method.fit(own)
+                yield method.fit(own.replace(y=without_outliers(task.y, 4)))
 
         racing, fits, scores = {name: stages(name) for name in methods}, {}, {}
         while racing:

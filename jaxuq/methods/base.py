@@ -121,6 +121,13 @@ def flat(x: Any) -> Any:
     return np.asarray(matrix, float) if isinstance(x, np.ndarray) else matrix * 1.0
 
 
+def without_outliers(y: np.ndarray, reach: float) -> np.ndarray:
+    """Targets clipped to the median ± `reach` times the range of their central 90%."""
+    low, middle, high = np.quantile(y, [0.05, 0.5, 0.95], axis=0)
+    limit = np.where(high > low, reach * (high - low), np.inf)
+    return np.clip(y, middle - limit, middle + limit)
+
+
 def blocks(rows: int, width: int) -> list[slice]:
     """Stretches of rows whose temporaries, `width` values to a row, stay small."""
     step = max(64, _BLOCK_ELEMENTS // max(1, width))

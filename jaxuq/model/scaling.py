@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxuq._special import namespace
 from jaxuq.errors import check_positive
+from jaxuq.methods.base import without_outliers
 from jaxuq.predictive import Predictive
 
 _FARTHEST = 1e6  # Standard deviations; farther inputs would only overflow float32.
@@ -87,9 +88,8 @@ class TargetScaling:
             check_positive("scale_target", setting or 1)
             return cls(np.zeros(y.shape[1]), np.full(y.shape[1], float(setting or 1)), flat)
         # A few gross outliers must not squeeze every other row into a speck.
-        low, middle, high = np.quantile(y, [0.05, 0.5, 0.95], axis=0)
-        reach = np.where(high > low, _GROSS * (high - low), np.inf)
-        tamed = np.clip(y - middle, -reach, reach)
+        middle = np.median(y, axis=0)
+        tamed = without_outliers(y - middle, _GROSS)
         with np.errstate(over="ignore"):
             std = tamed.std(0)
         if not np.isfinite(std).all():

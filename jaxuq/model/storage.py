@@ -5,9 +5,9 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+import jaxuq
 from jaxuq import methods
 from jaxuq.model import archive
 
@@ -32,7 +32,6 @@ _TYPES = {
     **{f"kernel.{name}": f"kernels:{name}" for name in _KERNELS.split()},
     **{f"method.{name}": f"methods:{name}" for name in methods.CLASSES},
 }
-_ACTIVATIONS = "relu silu tanh gelu elu selu celu sigmoid softplus leaky_relu relu6 mish soft_sign"
 _PROBE_TOLERANCE = 1e-3
 
 
@@ -117,8 +116,8 @@ class _Writer:
         if name == "optimizer" and value is not None:
             return {"unsaved": "optimizer"}
         if name == "activation":
-            return {"activation": _activation_name(value)}
-        if name == "network" and not (_type_name(value) and _activation_name(value.activation)):
+            return {"activation": jaxuq.networks.activation_name(value)}
+        if name == "network" and not (_type_name(value) and jaxuq.networks.activation_name(value.activation)):
             self.network = value
             return {"unsaved": "network"}
         return self.encode(value)
@@ -137,8 +136,8 @@ def _decode(node: Any, array: Callable[[int], np.ndarray], network: Any) -> Any:
             return each(items)
         case {"array": number}:
             return array(int(number))
-        case {"activation": name} if name in _ACTIVATIONS.split():
-            return getattr(jax.nn, name)
+        case {"activation": name}:
+            return jaxuq.networks.ACTIVATIONS[name]
         case {"unsaved": what}:
             return network if what == "network" else UnsavedOptimizer()
         case {"type": name, "fields": fields}:
@@ -156,7 +155,3 @@ def _class(name: str) -> Any:
 def _type_name(value: Any) -> str | None:
     names = (name for name in _TYPES if name.split(".")[-1] == type(value).__name__)
     return next((name for name in names if _class(name) is type(value)), None)
-
-
-def _activation_name(function: Any) -> str | None:
-    return next((name for name in _ACTIVATIONS.split() if getattr(jax.nn, name) is function), None)

@@ -94,7 +94,7 @@ def _delimiter(lines: list[str]) -> str:
     def merit(delimiter: str) -> tuple[bool, float]:
         records = [record for _, record in _split(lines, delimiter) if "".join(record).strip()]
         width, count = (collections.Counter(map(len, records)).most_common(1) or [(0, 0)])[0]
-        if width < 2 or count < len(records) / 2:
+        if width < 2 or count <= len(records) / 2:
             return False, 0.0
         # A header that it leaves whole shows that the mark belongs to the cells: 1,5 or 1 500.
         body = [cell for record in records[-50:] if len(record) == width for cell in record[:50]]

@@ -49,6 +49,14 @@ class Training:
                 )
             object.__setattr__(self, "_optimizer_value", cloudpickle.dumps(self.optimizer))
 
+    def __reduce__(self) -> Any:
+        # Plain pickle, which joblib uses, refuses the closures that optax is made of.
+        settings = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.init}
+        return _unpickle, (cloudpickle.dumps(settings),)
+
+    def __deepcopy__(self, memo: Any) -> "Training":
+        return self
+
     def for_step(self) -> "Training":
         """Only the settings that a compiled step depends on."""
         return dataclasses.replace(self, epochs=None, batch_size=None, max_steps=None)
@@ -91,3 +99,7 @@ class Training:
             return np.ones(steps, np.float32)
         done = (np.arange(steps) + 0.5) / steps
         return (np.minimum(1, done / 0.05) * (1 + np.cos(np.pi * done)) / 2).astype(np.float32)
+
+
+def _unpickle(settings: bytes) -> Training:
+    return Training(**cloudpickle.loads(settings))

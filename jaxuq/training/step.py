@@ -116,15 +116,11 @@ def _update(
         return (weight * loss).sum(), ((weight * recorded).sum(), buffers)
 
     (loss, (recorded, buffers)), grads = jax.value_and_grad(mean_loss, has_aux=True)(carry.params)
-    updates, optimizer = objective.training.transformation.update(
-        grads,
-        carry.optimizer,
-        carry.params,
-        step=count,
-        value=loss,
-        grad=grads,
-        value_fn=lambda params: mean_loss(params)[0],
-    )
+    # The default optimiser takes the step; optax's line searches take the rest.
+    search = {"value": loss, "grad": grads, "value_fn": lambda params: mean_loss(params)[0]}
+    extras = {"step": count} if objective.training.optimizer is None else search
+    transform = objective.training.transformation.update
+    updates, optimizer = transform(grads, carry.optimizer, carry.params, **extras)
     params = jax.tree.map(lambda p, u: (p + rate * u).astype(p.dtype), carry.params, updates)
     return Carry(params, buffers, optimizer), jnp.stack([loss, recorded]).astype(jnp.float32)
 

@@ -1,0 +1,67 @@
+"""Small problems and quick settings, shared so that tests reuse compiled programs."""
+
+import contextlib
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import optax
+
+import jaxuq
+from jaxuq import methods
+from jaxuq.networks import MLP
+from jaxuq.training import Training
+
+HERE = str(Path(__file__).parent)
+NETWORK = MLP((24, 24), jax.nn.silu)
+NEURAL = ("point", "log_std", "log_var", "student_t", "mc_dropout", "evidential", "ppo")
+NEURAL += ("ensemble", "laplace")
+
+
+def problem(rows=300, seed=0):
+    """Three inputs; the noise grows along the second."""
+    random = np.random.default_rng(seed)
+    x = random.uniform(-2, 2, (rows, 3))
+    noise = (0.1 + 0.1 * (x[:, 1] + 2)) * random.normal(size=rows)
+    return x, 2 * np.sin(x[:, 0]) + x[:, 2] + noise
+
+
+def recipe(epochs=60, **settings):
+    return Training(epochs, 32, optax.adam(5e-3), **settings)
+
+
+def quick(name, epochs=60, **settings):
+    if name in NEURAL:
+        return methods.get(name, **({"network": NETWORK, "training": recipe(epochs)} | settings))
+    small = {"auto": {"effort": 0.05}, "sparse_gp": {"inducing": 60}}
+    return methods.get(name, **small.get(name, {}), **settings)
+
+
+@functools.cache
+def fitted(name):
+    return jaxuq.fit(*problem(), quick(name))
+
+
+@contextlib.contextmanager
+def counting_compiles():
+    events = []
+
+    def listen(name, *_, **__):
+        if name.endswith("backend_compile_duration"):
+            events.append(name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    seen = []
+    yield seen
+    seen += events
+
+
+def python(script, *arguments, **options):
+    """Runs a script in a fresh process that can import these helpers."""
+    command = [sys.executable, "-c", f"import sys; sys.path.insert(0, {HERE!r})\n{script}"]
+    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
