@@ -284,8 +284,14 @@ class Product(Kernel):
 
 def product(a: Any, b: Any) -> Any:
     """a @ b in full precision, which accelerators do not give float32 unless asked."""
-    xp = namespace(a, b)
-    return a @ b if xp is np else xp.matmul(a, b, precision="highest")
+    if namespace(a, b) is not np:
+        return jax.numpy.matmul(a, b, precision="highest")
+    if b.ndim == 1 or min(a.size, b.size) < 256:
+        return a @ b
+    from scipy.linalg import blas
+
+    # NumPy has a BLAS of its own, whose threads would fight those of SciPy's factorisations.
+    return blas.dgemm(1.0, b.T, a.T).T
 
 
 def _squared_distance(a: Any, b: Any) -> Any:

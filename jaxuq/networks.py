@@ -13,6 +13,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxuq import _noise
 from jaxuq.errors import check_choice, check_count, check_positive
 
 Mode = Literal["train", "predict", "sample"]
@@ -183,11 +184,8 @@ class _Dropout:
         shape = list(x.shape)
         for axis in (*shared_axes, *([0] if self.mode == "sample" else [])):
             shape[axis] = 1
-        # Two masks from each random word: drawing them is much of a training step.
-        size = math.prod(shape)
-        words = jax.random.bits(jax.random.fold_in(self.key, self.layers), (-(-size // 2),), "uint32")
-        halves = jnp.concatenate([words >> 16, words & 0xFFFF])[:size].reshape(shape)
-        return x * ((halves >= round(rate * 65536)) / (1 - rate)).astype(x.dtype)
+        kept = _noise.bits(self.key, shape, stream=self.layers) >= jnp.uint32(rate * (2**32 - 1))
+        return x * (kept / (1 - rate)).astype(x.dtype)
 
 
 def _unpickle(hidden: Any, activation: Any, *rest: Any) -> MLP:

@@ -7,9 +7,10 @@ import pytest
 from helpers import NETWORK, NEURAL, fitted, problem, quick, recipe
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import jaxuq
-from jaxuq import methods, metrics, optimizers
+from jaxuq import _noise, methods, metrics, optimizers
 from jaxuq.execution.devices import Layout
 from jaxuq.networks import MLP
 from jaxuq.training import Training, loop
@@ -164,3 +165,12 @@ def test_training_lowers_for_accelerators(name):
         for platform in ("tpu", "cuda"):
             text = jax.export.export(program, platforms=[platform])(*arguments).mlir_module()
             assert "stablehlo" in text and "f64" not in text and "callback" not in text
+
+
+def test_the_cheap_noise_is_normal_and_independent():
+    keys = jax.random.split(jax.random.key(0), 50)
+    draws = np.asarray(jax.vmap(lambda key: _noise.normal(key, (4000,)))(keys))
+    assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
+    streams = [_noise.bits(keys[0], (4000,), stream) / 2.0**32 for stream in (1, 2)]
+    related = np.corrcoef([*draws, np.roll(draws[0], 1), *streams]) - np.eye(53)
+    assert np.abs(related).max() < 4.5 / 4000**0.5

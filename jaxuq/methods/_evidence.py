@@ -1,5 +1,7 @@
 """Fits a kernel's hyperparameters and the noise by maximising the marginal likelihood."""
 
+import itertools
+import math
 from typing import Any
 
 import jax
@@ -13,6 +15,7 @@ from jaxuq.methods import _posterior
 _REACHES = (1.0, 0.25, 0.05)  # Starting length scales, relative to the spread of the inputs.
 _SCOUTING_ROWS = 300
 _HOPELESS = 1e3
+_LARGEST_TILE = 192
 
 
 def maximize(
@@ -68,7 +71,7 @@ class _Problem:
     def __init__(
         self, kernel: Any, noise: Any, x: np.ndarray, y: np.ndarray, weight: Any, pooling: float
     ) -> None:
-        self._x, self._y, self._weight, self._pooling = x, y, weight, pooling
+        self._tiles, self._y, self._weight, self._pooling = _Tiles(x), y, weight, pooling
         self._all, self._tree = jax.tree.flatten(
             (kernel, noise), is_leaf=lambda node: isinstance(node, kernels.Hyperparameter)
         )
@@ -89,7 +92,7 @@ class _Problem:
         """With the gradient ½ tr((K⁻¹ − ααᵀ) ∂K), far cheaper than one through the Cholesky."""
         kernel, noise = self.decode(logs)
         try:
-            factor = _posterior.cholesky(np.asarray(_matrix(kernel, self._x)), noise / self._weight)
+            factor = _posterior.cholesky(self._tiles.matrix(kernel), noise / self._weight)
         except np.linalg.LinAlgError:  # A wild trial step, from which the line search backs off.
             return _HOPELESS, np.zeros_like(logs)
         alpha, likelihood = _posterior.solve(factor, self._y)
@@ -97,7 +100,7 @@ class _Problem:
         # One triangle counts for both, as K is symmetric; so the diagonal counts a half.
         slope = linalg.blas.dsyr(-1.0, alpha, a=inverse, lower=True, overwrite_a=True).T
         slope[np.diag_indices(len(slope))] /= 2
-        slopes = [*jax.tree.leaves(_pull_back(kernel, self._x, slope)), np.diag(slope) @ (1 / self._weight)]
+        slopes = [*self._tiles.pull_back(kernel, slope), np.diag(slope) @ (1 / self._weight)]
         gradient = np.concatenate([np.ravel(slopes[i]) for i in self._free]) * np.exp(logs)
         apart = np.concatenate([part - part.mean() for part in np.split(logs, self._cuts)])
         # Near one for each row, the first step of L-BFGS is short and its tolerance is steady.
@@ -105,11 +108,37 @@ class _Problem:
         return total / len(alpha), (gradient + self._pooling * apart) / len(alpha)
 
 
-@jax.jit
-def _matrix(kernel: kernels.Kernel, x: jax.Array) -> jax.Array:
-    return kernel(x)
+class _Tiles:
+    """The kernel matrix's upper triangle, in squares whose temporaries stay in the cache."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self._rows, count = len(x), math.ceil(len(x) / _LARGEST_TILE)
+        self._size = size = 32 * math.ceil(len(x) / count / 32)
+        spans = [slice(start, start + size) for start in range(0, len(x), size)]
+        blocks = [(span, np.resize(x[span], (size, x.shape[1]))) for span in spans]
+        self._pairs = list(itertools.combinations_with_replacement(blocks, 2))
+        self._matrix = np.zeros((len(spans) * size,) * 2)
+
+    def matrix(self, kernel: kernels.Kernel) -> np.ndarray:
+        for (rows, a), (columns, b) in self._pairs:
+            self._matrix[rows, columns] = _matrix(kernel, a, b)
+        return self._matrix[: self._rows, : self._rows]
+
+    def pull_back(self, kernel: kernels.Kernel, slope: np.ndarray) -> list[np.ndarray]:
+        """The gradient of Σ slope × K in each hyperparameter."""
+        found = []
+        for (rows, a), (columns, b) in self._pairs:
+            part, tile = slope[rows, columns], np.zeros((self._size, self._size))
+            tile[: len(part), : len(part.T)] = part
+            found.append(jax.tree.leaves(_pull_back(kernel, a, b, tile)))
+        return [sum(map(np.asarray, parts)) for parts in zip(*found, strict=True)]
 
 
 @jax.jit
-def _pull_back(kernel: kernels.Kernel, x: jax.Array, slope: jax.Array) -> Any:
-    return jax.vjp(lambda kernel: kernel(x), kernel)[1](slope)[0]
+def _matrix(kernel: kernels.Kernel, a: jax.Array, b: jax.Array) -> jax.Array:
+    return kernel(a, b)
+
+
+@jax.jit
+def _pull_back(kernel: kernels.Kernel, a: jax.Array, b: jax.Array, slope: jax.Array) -> Any:
+    return jax.vjp(lambda kernel: kernel(a, b), kernel)[1](slope)[0]

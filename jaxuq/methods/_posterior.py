@@ -15,7 +15,7 @@ from jaxuq.methods.base import Method, blocks, flat, in_blocks, with_noise
 from jaxuq.predictive import Predictive
 
 MOST_ROWS = 30_000
-_BYTES_PER_PAIR = 56  # The kernel matrix, its inverse, and the temporaries of a gradient.
+_BYTES_PER_PAIR = 40  # The kernel matrix, its factor, and an eigendecomposition's workspace.
 
 
 class Posterior(NamedTuple):
@@ -40,18 +40,20 @@ class Posterior(NamedTuple):
         mean = kernels.product(cross, self.alpha)
         if self.root is None:
             return mean, 0 * mean
-        latent = self.kernel.diagonal(x) - (self._whiten(cross) ** 2).sum(1)
+        latent = self.kernel.diagonal(x) - (whiten(self.root, cross) ** 2).sum(1)
         return mean, latent * (latent > 0)
 
     def covariance(self, x: np.ndarray) -> np.ndarray:
         """The joint covariance of the latent function at rows [n, d], [n, n]."""
-        whitened = self._whiten(self.kernel(x, self.points))
+        whitened = whiten(self.root, self.kernel(x, self.points))
         return self.kernel(x) - whitened @ whitened.T
 
-    def _whiten(self, cross: Any) -> Any:
-        if isinstance(cross, np.ndarray):
-            return linalg.blas.dtrmm(1.0, self.root, cross.T, lower=True).T
-        return kernels.product(cross, self.root.T)
+
+def whiten(root: Any, cross: Any) -> Any:
+    """cross @ rootᵀ, for a lower triangular root."""
+    if isinstance(cross, np.ndarray):
+        return linalg.blas.dtrmm(1.0, root, cross.T, lower=True).T
+    return kernels.product(cross, root.T)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -141,7 +143,10 @@ def gram(kernel: kernels.Kernel, x: np.ndarray) -> np.ndarray:
 
 
 def cholesky(matrix: np.ndarray, diagonal: Any) -> np.ndarray:
-    """The lower factor of matrix + diag(diagonal), with the least jitter that makes one exist."""
+    """The lower factor of matrix + diag(diagonal), with the least jitter that makes one exist.
+
+    Only the matrix's upper triangle is read.
+    """
     size = np.trace(matrix) / len(matrix)
     for jitter in (0, *np.logspace(-12, -2, 11)):
         work = np.array(matrix.T, order="F")

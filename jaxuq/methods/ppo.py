@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxuq import _special, losses
+from jaxuq import _noise, _special, losses
 from jaxuq.errors import check_choice, check_count, check_positive
 from jaxuq.methods.neural import Neural
 from jaxuq.networks import Output
@@ -60,7 +60,7 @@ class PPO(Neural):
 
     def draw(self, params: Any, buffers: Any, batch: Batch, key: jax.Array, setting: Any) -> Any:
         policy, value = _policy(self.train_pass(params, buffers, batch.x, key).raw)
-        noise = jax.random.normal(key, (*batch.y.shape, self.samples), jnp.float32)
+        noise = _noise.normal(key, (*batch.y.shape, self.samples))
         action = policy.loc + policy.scale * noise
         miss = action - batch.y[..., None]
         if self.reward == "crps":

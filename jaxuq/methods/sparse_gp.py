@@ -79,16 +79,17 @@ class _Summary:
         self._whiten = _posterior.invert(_posterior.cholesky(matrix, 1e-10 * np.diag(matrix)))
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
-        """Σ zzᵀ/v for z = (φ, y) and a row's variance v; the corner below adds Σ log 2πv."""
+        """The upper triangle of Σ zzᵀ/v, for z = (φ, y) and a row's variance v; then Σ log 2πv."""
         size = len(self._points)
         total = np.zeros((size + 2, size + 2))
         for block in blocks(len(rows), size // 2) if len(rows) else ():
             part = rows[block]
-            features = self._kernel(self._x[part], self._points) @ self._whiten.T
+            cross = self._kernel(self._x[part], self._points)
+            features = _posterior.whiten(self._whiten, cross)
             missed = np.maximum(self._kernel.diagonal(self._x[part]) - (features**2).sum(1), 0)
             variance = missed + self._noise / self._weight[part] + 1e-12
             joined = np.c_[features, self._y[part]] / np.sqrt(variance)[:, None]
-            total[:-1, :-1] += joined.T @ joined
+            total[:-1, :-1] += linalg.blas.dsyrk(1.0, joined.T)
             total[-1, -1] += np.log(2 * np.pi * variance).sum()
         return total
 
