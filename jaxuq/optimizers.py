@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import optax
 
 _LARGEST_SIDE = 256  # A longer side is left unrotated: its basis would cost more than it saves.
-_REFRESH_EVERY = 20
 
 
 class _Slot(NamedTuple):
@@ -56,7 +55,8 @@ def soap(
                 for side, gram in slot.grams.items()
             }
             advanced.append(_Slot(momentum, power, grams, slot.bases))
-        due = step % _REFRESH_EVERY == 2
+        # The bases turn quickly at first; later a refresh would cost more than it gains.
+        due = step % jnp.where(step < 200, 20, 50) == 2
         advanced = jax.lax.cond(due, lambda slots: list(map(_refresh, slots)), list, advanced)
         return structure.unflatten(updates), (count + 1, advanced)
 
@@ -80,9 +80,19 @@ def _refresh(slot: _Slot) -> _Slot:
 
 
 def _orthonormal(matrix: jax.Array) -> jax.Array:
-    def factor(matrix: jax.Array) -> jax.Array:
-        return jnp.linalg.qr(matrix)[0]
+    return jax.lax.platform_dependent(matrix, cpu=_factor_one_by_one, default=_factor)
 
-    # A batched LAPACK call waits on XLA's own thread pool, and several at once deadlock it.
-    one_by_one = jax.custom_batching.sequential_vmap(factor)
-    return jax.lax.platform_dependent(matrix, cpu=one_by_one, default=factor)
+
+def _factor(matrix: jax.Array) -> jax.Array:
+    return jnp.linalg.qr(matrix)[0]
+
+
+# A batched LAPACK call waits on XLA's own thread pool, and several at once deadlock it.
+_factor_one_by_one = jax.custom_batching.custom_vmap(_factor)
+
+
+@_factor_one_by_one.def_vmap
+def _factor_each(size: int, batched: Any, matrices: jax.Array) -> tuple[jax.Array, bool]:
+    if size == 1:
+        return _factor_one_by_one(matrices[0])[None], True
+    return jax.lax.map(_factor_one_by_one, matrices), True

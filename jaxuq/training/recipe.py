@@ -80,7 +80,7 @@ class Training:
     @staticmethod
     def usual_steps(rows: int) -> int:
         """The default of `max_steps`; the last two thirds run only while the score still leaps."""
-        return int(np.clip(135 * math.sqrt(rows), 4_500, 36_000))
+        return int(np.clip(135 * math.sqrt(rows), 4_000, 36_000))
 
     def cycles(self, rows: int) -> list[np.ndarray]:
         """For each cycle of training, the factor on the optimiser's update at each step."""
