@@ -1,0 +1,66 @@
+"""The README's three paths and the notebook, run as they stand."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pandas as pd
+from helpers import python
+from test_frames import houses
+
+ROOT = Path(__file__).parent.parent
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def blocks(heading, language):
+    section = README.split(f"## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+
+
+def shell(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {"cwd": folder, "env": os.environ | {"PATH": path}, "capture_output": True}
+    done = subprocess.run(command, shell=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_reproduce_a_study(tmp_path):
+    command = blocks("Reproduce a study", "sh")[0].strip().split("&& ")[-1]
+    shell(f"{command} --epochs=5 --seeds=1 --hidden=8,8", tmp_path)
+    assert pd.read_csv(tmp_path / "results/results.csv")["method"].nunique() == 8
+
+
+def test_use_your_own_table(tmp_path):
+    houses(60).to_csv(tmp_path / "houses.csv", index=False)
+    houses(9).drop(columns="price").to_csv(tmp_path / "new.csv", index=False)
+    shell(" && ".join(blocks("Use your own table", "sh")[0].splitlines()), tmp_path)
+    script = "from jaxuq.cli.shell import keep_compiled_programs; keep_compiled_programs()\n"
+    script += blocks("Use your own table", "python")[0] + "print(lower[0])"
+    lower = pd.read_csv(tmp_path / "predicted.csv")["lower"]
+    assert abs(float(python(script, cwd=tmp_path)) - lower[0]) < 1e-6 and len(lower) == 9
+
+
+def test_import_a_loss():
+    check = """
+import jax, jax.numpy as jnp
+value, slope = jax.value_and_grad(loss)(jnp.zeros((5, 4)), jnp.ones((5, 1)))
+print(value, slope[0, 0])
+"""
+    value, slope = map(float, python(blocks("Import a loss", "python")[0] + check).split())
+    assert value > 0 > slope
+
+
+def test_the_notebook_runs_and_each_cell_runs_twice(tmp_path, monkeypatch):
+    notebook = nbformat.read(ROOT / "notebooks/jaxuq.ipynb", 4)
+    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+    notebook.cells = [nbformat.v4.new_code_cell(c.source) for c in notebook.cells if c.cell_type == "code" for _ in range(2)]
+    monkeypatch.setenv("JAXUQ_SMALL", "1")
+    monkeypatch.delenv("MPLBACKEND")
+    nbclient.execute(notebook, cwd=tmp_path)
+    outputs = [output for cell in notebook.cells for output in cell.outputs]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) >= 10
