@@ -1,6 +1,6 @@
 """The default fit against four peers on ordinary tables, by cross-validated CRPS.
 
-    python -m benchmarks.everyday [--out=DIR] [--tables=a,b]
+python -m benchmarks.everyday [--out=DIR] [--tables=a,b]
 """
 
 import dataclasses
@@ -52,7 +52,9 @@ def score(table: str, name: str) -> pd.DataFrame:
         train, started = np.concatenate(folds[:fold] + folds[fold + 1 :]), time.perf_counter()
         prediction, truth = predict(name, x, y, train, folds[fold]), y.iloc[folds[fold]]
         scores = {s: getattr(jaxuq.metrics, s)(prediction, truth) for s in ("crps", "coverage")}
-        rows.append({"table": table, "method": name, **scores, "seconds": time.perf_counter() - started})
+        rows.append(
+            {"table": table, "method": name, **scores, "seconds": time.perf_counter() - started}
+        )
     return pd.DataFrame(rows)
 
 

@@ -73,4 +73,6 @@ def study() -> Job:
 def default_fit(name: str) -> Job:
     """`fit` with nothing set."""
     rows = w.uci(name)
-    return lambda: f"NLL {jaxuq.metrics.nll(jaxuq.fit(*rows[:2]).predict(rows.x_test), rows.y_test):.2f}"
+    return lambda: (
+        f"NLL {jaxuq.metrics.nll(jaxuq.fit(*rows[:2]).predict(rows.x_test), rows.y_test):.2f}"
+    )

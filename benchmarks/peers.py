@@ -30,7 +30,9 @@ def catboost(x: np.ndarray, y: np.ndarray, new: np.ndarray) -> tuple[Any, Any]:
     model = CatBoostRegressor(
         3_000, loss_function="RMSEWithUncertainty", verbose=False, allow_writing_files=False
     )
-    mean, variance = model.fit(x, y, eval_set=(x_val, y_val), early_stopping_rounds=100).predict(new).T
+    mean, variance = (
+        model.fit(x, y, eval_set=(x_val, y_val), early_stopping_rounds=100).predict(new).T
+    )
     return mean, np.sqrt(variance)
 
 

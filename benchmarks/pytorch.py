@@ -60,7 +60,9 @@ def _mean(net: Any, rows: w.Rows, passes: int = 1) -> np.ndarray:
     return net(_tensor(rows.x_test).expand(passes, -1, -1))[..., 0].mean(0).cpu().numpy()
 
 
-def _concrete(rows: w.Rows, head: int, loss: Any, dropout: float = 0, epochs: int = w.EPOCHS) -> Any:
+def _concrete(
+    rows: w.Rows, head: int, loss: Any, dropout: float = 0, epochs: int = w.EPOCHS
+) -> Any:
     torch.manual_seed(0)
     net = _mlp((8, *w.HIDDEN, head), dropout=dropout)
     return _train(net, loss, _batches(rows, epochs, w.BATCH))

@@ -45,7 +45,9 @@ CASES = {
     "study": Case("study", {**_TORCH}, warm=False),
     "power": Case("default_fit", {**_NGBOOST}, ("power",), warm=False),
     "kin8nm": Case("default_fit", {**_NGBOOST}, ("kin8nm",), warm=False),
-    "concrete": Case("default_fit", {**_NGBOOST, "scikit-learn": ("others", "sklearn_gp")}, ("concrete",)),
+    "concrete": Case(
+        "default_fit", {**_NGBOOST, "scikit-learn": ("others", "sklearn_gp")}, ("concrete",)
+    ),
 }
 
 
@@ -79,7 +81,9 @@ def compare(config: Config, case: Case) -> pd.DataFrame:
         runs.append({"library": "jaxuq", **measure(config, case, ("ours",), None)})
         for name, module in case.peers.items():
             # NGBoost's trees use one thread whatever they are given.
-            options = [1] if name == "NGBoost" else [threads[name]] if number else [1, os.cpu_count()]
+            options = (
+                [1] if name == "NGBoost" else [threads[name]] if number else [1, os.cpu_count()]
+            )
             tried = [(measure(config, case, module, count), count) for count in options]
             best, threads[name] = min(tried, key=lambda pair: pair[0][decisive])
             runs.append({"library": name, **best})

@@ -83,7 +83,9 @@ def report(settings: dict[str, Any], split: Split, folder: Folder) -> pd.DataFra
     formats |= dict.fromkeys(("rank_correlation", "coverage"), ".2f")
     table = common.summary(results, "method", formats)
     for place, column in ((1, "train_mse"), (3, "test_mse")):
-        published = [f"{PUBLISHED[column][n]:.5f}" if n in PUBLISHED[column] else "-" for n in table.index]
+        published = [
+            f"{PUBLISHED[column][n]:.5f}" if n in PUBLISHED[column] else "-" for n in table.index
+        ]
         table.insert(place, "published", published, allow_duplicates=True)
     folder.say(f"\nMean ± standard error over {settings['seeds']} seed(s); MSE on strength / 100.")
     folder.say(f"{table.to_string()}\n")
@@ -103,10 +105,15 @@ def _answers(results: pd.DataFrame) -> list[str]:
         found = f"{values.mean():{form}} ± {values.sem():{form[1:]}}, p = {chance:.2g}"
         return f"{claim}: {found}, {'beyond' if chance < 0.05 else 'within'} seed noise."
 
-    mse, rank = (results.pivot(index="seed", columns="method", values=v) for v in ("test_mse", "rank_correlation"))
+    mse, rank = (
+        results.pivot(index="seed", columns="method", values=v)
+        for v in ("test_mse", "rank_correlation")
+    )
     lines = []
     if {"log_std", "log_var"} <= set(mse):
-        lines.append(verdict(mse["log_var"] - mse["log_std"], "+.5f", "Test MSE, log_var less log_std"))
+        lines.append(
+            verdict(mse["log_var"] - mse["log_std"], "+.5f", "Test MSE, log_var less log_std")
+        )
     for name in {"ppo", "ppo_crps"} & set(rank):
         lines.append(verdict(rank[name], "+.2f", f"Rank correlation of std with error, {name}"))
     return sorted(lines, reverse=True)
@@ -128,7 +135,9 @@ def _plot(results: pd.DataFrame, y: np.ndarray, folder: Folder) -> None:
         plots.intervals(seeds[0], y, name="strength / 100", ax=panel).set_title(name)
         plots.calibration(pooled, np.tile(y, len(seeds)), label=name, ax=calibration_ax)
         for sign in (1, -1) if name == "ppo" else (1,):
-            each = [metrics.error_curve(p, y, DROPPED, uncertainty=sign * p.stddev()) for p in seeds]
+            each = [
+                metrics.error_curve(p, y, DROPPED, uncertainty=sign * p.stddev()) for p in seeds
+            ]
             style = {"color": f"C{names.index(name)}", "linestyle": "-" if sign > 0 else "--"}
             label = name if sign > 0 else "ppo, reversed"
             curve_ax.plot(DROPPED, np.mean([c.error for c in each], 0), label=label, **style)

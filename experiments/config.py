@@ -117,12 +117,16 @@ class Config:
         """The checked settings that decide the results, with the study's defaults filled in."""
         check_choice("study", self.study, DEFAULTS)
         usual = DEFAULTS[self.study]
-        given = {k: v for k, v in vars(self).items() if v is not None and k not in (*_LAUNCH, "study")}
+        given = {
+            k: v for k, v in vars(self).items() if v is not None and k not in (*_LAUNCH, "study")
+        }
         if foreign := [name for name in given if name not in usual]:
             raise ValueError(f"--{foreign[0]} does not apply to the {self.study} study")
         found = usual | given
         if "hidden" in found:
-            found["hidden"] = tuple(int(w) if str(w).strip().isdigit() else w for w in found["hidden"])
+            found["hidden"] = tuple(
+                int(w) if str(w).strip().isdigit() else w for w in found["hidden"]
+            )
         valid = dict.fromkeys(usual["methods"] + _FURTHER_METHODS.get(self.study, known.NAMES))
         for name, value in found.items():
             _check(name, value, valid, usual.get(name))
@@ -143,4 +147,6 @@ def _check(name: str, value: Any, methods: Any, usual: Any) -> None:
     elif name in ("test_share", "dropout_rate"):
         check_fraction(f"--{name}", value)
     elif isinstance(value, int | float) and not isinstance(value, bool):
-        check_positive(f"--{name}", value, or_zero=name in ("split_seed", "reg_weight", "ppo_entropy"))
+        check_positive(
+            f"--{name}", value, or_zero=name in ("split_seed", "reg_weight", "ppo_entropy")
+        )

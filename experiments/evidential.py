@@ -121,7 +121,9 @@ def report(settings: dict[str, Any], problems: dict[str, Problem], folder: Folde
     return results
 
 
-def _bands(panels: dict[str, str], cubic: Problem, folder: Folder, columns: int, spare: int = 0) -> Any:
+def _bands(
+    panels: dict[str, str], cubic: Problem, folder: Folder, columns: int, spare: int = 0
+) -> Any:
     """A panel of ±2σ bands for each part; returns the figure and its last axis."""
     figure, axes = common.figure(columns, len(panels) + spare, (3.6, 3.2))
     for ax, (part, title) in zip(axes, panels.items(), strict=False):

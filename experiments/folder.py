@@ -52,7 +52,9 @@ class Folder:
     def rows(self, names: Iterable[str]) -> pd.DataFrame:
         """The rows of those of these parts that are finished."""
         done = [name for name in names if self._part(name).exists()]
-        return pd.DataFrame([row for name in done for row in json.loads(str(self.arrays(name)["rows"]))])
+        return pd.DataFrame(
+            [row for name in done for row in json.loads(str(self.arrays(name)["rows"]))]
+        )
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         """A finished part's arrays."""

@@ -76,7 +76,11 @@ def compute(settings: dict[str, Any], draws: Any, folder: Folder) -> None:
         p, y, seconds = model.predict(test[:, :-1]), test[:, -1], time.perf_counter() - started
         row = {"method": name, "seed": seed}
         row["train_accuracy"] = metrics.accuracy(model.predict(train[:, :-1]), train[:, -1])
-        row |= {"test_accuracy": metrics.accuracy(p, y), **metrics.summary(p, y), "seconds": seconds}
+        row |= {
+            "test_accuracy": metrics.accuracy(p, y),
+            **metrics.summary(p, y),
+            "seconds": seconds,
+        }
         return [row], {"mean": p.mean()}
 
     for name, seed in itertools.product(settings["methods"], range(settings["seeds"])):
@@ -116,10 +120,14 @@ def report(settings: dict[str, Any], draws: Any, folder: Folder) -> pd.DataFrame
             folder.arrays(f"fixed_gp-{s}")["mean"] - folder.arrays(f"fixed_ridge-{s}")["mean"]
             for s in seeds
         ]
-        folder.say(f"\nThe means of fixed_gp and fixed_ridge differ by {np.abs(gaps).max():.1g} at most.")
+        folder.say(
+            f"\nThe means of fixed_gp and fixed_ridge differ by {np.abs(gaps).max():.1g} at most."
+        )
     if len(categories := folder.rows(f"categories-{seed}" for seed in seeds)):
         folder.table("categories.csv", categories)
-        table = common.summary(categories, "encoding", {"rmse": ".4f", "nll": ".2f", "coverage": ".2f"})
+        table = common.summary(
+            categories, "encoding", {"rmse": ".4f", "nll": ".2f", "coverage": ".2f"}
+        )
         folder.say(f"\nThe default gp when three inputs are categories:\n{table.to_string()}")
     figure, axes = common.figure(2, size=(4.6, 3.3))
     common.bars(axes[0], results, "test_accuracy", PUBLISHED["test_accuracy"])

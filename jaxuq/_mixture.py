@@ -127,7 +127,9 @@ def _refine(mixture: Mixture, level: Any, bracket: Any, iteration: Any) -> tuple
     newton = x + (ndtri(level) - probit) * xp.exp(_special.log_density(probit)) / density
     close = xp.abs(reached - level) <= max(1e-6, 50 * epsilon) * level
     # Late iterations alternate with bisection, which bounds the worst case.
-    trusted = (lower <= newton) & (newton <= upper) & (close | (iteration < 8) | (iteration % 2 == 0))
+    trusted = (
+        (lower <= newton) & (newton <= upper) & (close | (iteration < 8) | (iteration % 2 == 0))
+    )
     following = xp.where(trusted, newton, xp.where(close, x, (lower + upper) / 2))
     return (following, lower, upper), ~close & (upper - lower > 4 * epsilon * xp.abs(x))
 

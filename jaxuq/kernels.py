@@ -82,7 +82,9 @@ class Kernel:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name not in self._settings and isinstance(value, int | float | list | tuple | np.ndarray):
+            if name not in self._settings and isinstance(
+                value, int | float | list | tuple | np.ndarray
+            ):
                 object.__setattr__(self, name, _free(value))
 
     def __call__(self, a: Any, b: Any = None) -> Any:
@@ -170,7 +172,9 @@ class _Stationary(Kernel):
         started: Any = super().starting_from(x, variance, reach)
         length = started.length_scale
         if length.value.shape not in ((), x.shape[1:]):
-            raise ValueError(f"{len(length.value)} length scales were given for {x.shape[1]} inputs")
+            raise ValueError(
+                f"{len(length.value)} length scales were given for {x.shape[1]} inputs"
+            )
         if self.per_input:
             length = Hyperparameter(length.value * np.ones(x.shape[1]), length.bounds)
         return started._replace(length_scale=length)

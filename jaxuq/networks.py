@@ -174,7 +174,9 @@ class _Dropout:
     def intercept(self, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         layer = context.module
         if isinstance(layer, nn.Dropout) and context.method_name == "__call__":
-            return self.apply(args[0] if args else kwargs["inputs"], layer.rate, layer.broadcast_dims)
+            return self.apply(
+                args[0] if args else kwargs["inputs"], layer.rate, layer.broadcast_dims
+            )
         return call(*args, **kwargs)
 
     def apply(self, x: jax.Array, rate: float, shared_axes: Sequence[int] = ()) -> jax.Array:

@@ -67,7 +67,9 @@ def bands(x: Any, prediction: Predictive, *, stds: float = 2.0, ax: Any = None) 
         (p.aleatoric_variance(), "#9ecae1", "aleatoric"),
     ):
         reach = stds * np.sqrt(variance)
-        ax.fill_between(x, p.mean() - reach, p.mean() + reach, color=colour, label=label, linewidth=0)
+        ax.fill_between(
+            x, p.mean() - reach, p.mean() + reach, color=colour, label=label, linewidth=0
+        )
     return _line(ax, x, p.mean(), "mean")
 
 
@@ -82,7 +84,10 @@ def history(model: Any, name: str = "loss", *, label: Any = None, ax: Any = None
 
 def ranking(comparison: Any, target: str | None = None, *, ax: Any = None) -> Any:
     """The mean CRPS of each method in a `compare` result, with its standard error."""
-    ax, table = _axis(ax, "CRPS (lower is better), ± one standard error", ""), comparison.ranking(target)
+    ax, table = (
+        _axis(ax, "CRPS (lower is better), ± one standard error", ""),
+        comparison.ranking(target),
+    )
     places = -np.arange(len(table))
     ax.barh(places, table["crps"], xerr=table["crps_se"], capsize=4, color="#9ecae1")
     ax.set_yticks(places, map(literal, table.index))

@@ -62,6 +62,8 @@ def counting_compiles():
 def python(script, *arguments, **options):
     """Runs a script in a fresh process that can import these helpers."""
     command = [sys.executable, "-c", f"import sys; sys.path.insert(0, {HERE!r})\n{script}"]
-    done = subprocess.run([*command, *map(str, arguments)], capture_output=True, text=True, **options)
+    done = subprocess.run(
+        [*command, *map(str, arguments)], capture_output=True, text=True, **options
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -45,7 +45,9 @@ def test_predict_streams_and_keeps_the_table(run, monkeypatch):
         p = jaxuq.load("m.jaxuq").predict(frame)
     added = found[["predicted_mean", "predicted_std", "predicted_lower", "predicted_upper"]]
     np.testing.assert_allclose(added.T, [p.mean(), p.stddev(), *p.interval(0.8)])
-    assert found["predicted_unfamiliar"][[3, 400]].all() and found["predicted_unfamiliar"].mean() < 0.1
+    assert (
+        found["predicted_unfamiliar"][[3, 400]].all() and found["predicted_unfamiliar"].mean() < 0.1
+    )
 
 
 def test_a_failed_predict_leaves_the_old_output(run, tmp_path):
@@ -81,7 +83,9 @@ def test_two_targets_from_a_workbook(run, data_dir):
     book = str(data_dir / "tables" / "ENB2012_data.xlsx")
     run(["fit", book, "--target=Y1,y2", "--out=e.jaxuq", "--method=linear"])
     found = pd.read_csv(io.StringIO(run(["predict", "e.jaxuq", book]).out))
-    assert found["Y1"].corr(found["Y1_mean"]) > 0.9 and (found["Y2_lower"] < found["Y2_upper"]).all()
+    assert (
+        found["Y1"].corr(found["Y1_mean"]) > 0.9 and (found["Y2_lower"] < found["Y2_upper"]).all()
+    )
 
 
 MISTAKES = {

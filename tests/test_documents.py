@@ -58,7 +58,12 @@ print(value, slope[0, 0])
 def test_the_notebook_runs_and_each_cell_runs_twice(tmp_path, monkeypatch):
     notebook = nbformat.read(ROOT / "notebooks/jaxuq.ipynb", 4)
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
-    notebook.cells = [nbformat.v4.new_code_cell(c.source) for c in notebook.cells if c.cell_type == "code" for _ in range(2)]
+    notebook.cells = [
+        nbformat.v4.new_code_cell(c.source)
+        for c in notebook.cells
+        if c.cell_type == "code"
+        for _ in range(2)
+    ]
     monkeypatch.setenv("JAXUQ_SMALL", "1")
     monkeypatch.delenv("MPLBACKEND")
     nbclient.execute(notebook, cwd=tmp_path)

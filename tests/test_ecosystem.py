@@ -50,8 +50,12 @@ def test_plots_draw_the_metrics_on_the_given_axis():
     p, axes = fitted("log_std").predict(X), Figure().subplots(5)
     observed = plots.calibration(p, Y, label="$x", ax=axes[0]).lines[-1].get_ydata()
     np.testing.assert_array_equal(observed, jaxuq.metrics.calibration_curve(p, Y).observed)
-    assert plots.error_curve(p, Y, ax=axes[1]).lines[0].get_ydata()[0] == pytest.approx(jaxuq.metrics.mse(p, Y))
-    assert len(plots.intervals(p, Y, name=r"$\oops$", ax=axes[2]).collections[-1].get_offsets()) == 300
+    assert plots.error_curve(p, Y, ax=axes[1]).lines[0].get_ydata()[0] == pytest.approx(
+        jaxuq.metrics.mse(p, Y)
+    )
+    assert (
+        len(plots.intervals(p, Y, name=r"$\oops$", ax=axes[2]).collections[-1].get_offsets()) == 300
+    )
     assert len(plots.bands(X[:, 0], p, ax=axes[3]).collections) == 2
     assert len(plots.history(fitted("log_std"), ax=axes[4]).lines[0].get_xdata()) == 60
     axes[0].figure.savefig(io.BytesIO())
@@ -59,4 +63,6 @@ def test_plots_draw_the_metrics_on_the_given_axis():
 
 def test_reprs_are_short_and_readable():
     assert repr(jaxuq.methods.Ensemble("evidential", 3)) == "Ensemble(member=Evidential(), size=3)"
-    assert repr(fitted("linear")).startswith("Model(Linear(), rows=300, inputs=3, calibrated, rmse=0.")
+    assert repr(fitted("linear")).startswith(
+        "Model(Linear(), rows=300, inputs=3, calibrated, rmse=0."
+    )

@@ -70,9 +70,13 @@ def test_rows_of_the_wrong_width_are_named():
 @pytest.mark.parametrize("name", ["auto", "log_std", "linear", "gp", "sparse_gp", "kernel_ridge"])
 def test_degenerate_data_works(name):
     for rows in (1, 2, 5):
-        p = jaxuq.fit(X[:rows].round().astype(int).tolist(), Y[:rows].tolist(), quick(name)).predict(NEW)
+        p = jaxuq.fit(
+            X[:rows].round().astype(int).tolist(), Y[:rows].tolist(), quick(name)
+        ).predict(NEW)
         assert np.isfinite(p.log_prob(NEW_Y)).all() and np.isfinite(p.stddev()).all()
-    p = jaxuq.fit(X[:5] * [1, 0, 0] + 0.1, np.full(5, 7.0), quick(name)).predict(X[:5] * [1, 0, 0] + 0.1)
+    p = jaxuq.fit(X[:5] * [1, 0, 0] + 0.1, np.full(5, 7.0), quick(name)).predict(
+        X[:5] * [1, 0, 0] + 0.1
+    )
     np.testing.assert_allclose(p.interval(), 7, atol=1e-3)
 
 
@@ -95,7 +99,9 @@ def test_units_and_offsets_change_nothing(name):
 def test_missing_inputs_are_filled_and_marked():
     x = np.where(X[:, :1] > 1, [np.nan, 1, 1], 1) * X
     model = jaxuq.fit(x, X[:, 0] > 1, "linear")
-    np.testing.assert_allclose(model.predict([[np.nan, 0, 0], [0, np.nan, 0]]).mean(), [1, 0], atol=0.01)
+    np.testing.assert_allclose(
+        model.predict([[np.nan, 0, 0], [0, np.nan, 0]]).mean(), [1, 0], atol=0.01
+    )
 
 
 def test_rows_without_a_target_or_a_weight_are_left_out():
@@ -107,7 +113,9 @@ def test_rows_without_a_target_or_a_weight_are_left_out():
 def test_auto_shrugs_off_gross_outliers():
     y = np.where(np.arange(300) % 40 == 0, 1e6, Y)
     p = jaxuq.fit(X, y, quick("auto")).predict(NEW)
-    assert metrics.rmse(p.median(), NEW_Y) < 0.5 and np.median(np.diff(p.interval(0.8), axis=0)) < 1.5
+    assert (
+        metrics.rmse(p.median(), NEW_Y) < 0.5 and np.median(np.diff(p.interval(0.8), axis=0)) < 1.5
+    )
 
 
 def test_groups_keep_repeats_from_flattering_the_scores():
@@ -124,7 +132,10 @@ def test_time_order_calibrates_on_the_latest_rows(name):
     assert model.scores["rows"] == 60 and np.median(model.predict(NEW).stddev()) > 2.5
 
 
-@given(st.lists(st.integers(0, 30), min_size=2, max_size=200).filter(lambda g: len(set(g)) > 1), st.booleans())
+@given(
+    st.lists(st.integers(0, 30), min_size=2, max_size=200).filter(lambda g: len(set(g)) > 1),
+    st.booleans(),
+)
 def test_folds_are_disjoint_and_keep_groups_whole(labels, ordered):
     groups = np.unique(labels, return_inverse=True)[1]
     found = folds.held_out(len(groups), 10, 0, groups, ordered)

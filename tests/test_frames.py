@@ -20,7 +20,8 @@ def houses(rows=120):
             "Area": random.uniform(40, 200, rows).round(1),
             "garden": random.random(rows) < 0.5,
             "town": random.choice(["Leeds", "York", "None"], rows),
-            "sold": pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(0, 900, rows), "D"),
+            "sold": pd.Timestamp("2020-01-01")
+            + pd.to_timedelta(random.integers(0, 900, rows), "D"),
         }
     )
     trend = (frame["sold"] - frame["sold"].min()).dt.days / 20
@@ -39,7 +40,9 @@ def test_every_kind_of_column_is_used():
 
 
 def test_columns_match_by_name():
-    shuffled = FRAME.iloc[:, ::-1].rename(columns={"Area": " area ", "town": "TOWN"}).assign(extra="x")
+    shuffled = (
+        FRAME.iloc[:, ::-1].rename(columns={"Area": " area ", "town": "TOWN"}).assign(extra="x")
+    )
     np.testing.assert_array_equal(MODEL.predict(shuffled).mean(), MEAN)
     np.testing.assert_allclose(MODEL.predict(FRAME.iloc[3]).mean(), MEAN[3:4])
     np.testing.assert_allclose(MODEL.predict(FRAME.iloc[3].to_dict()).mean(), MEAN[3:4])
@@ -72,7 +75,9 @@ def test_a_new_category_predicts_and_is_reported():
 
 
 def test_identifiers_and_free_text_are_left_out_with_a_note():
-    noisy = FRAME.assign(house_id=np.arange(120), remark=[f"note {i}" for i in range(120)], gap=np.nan)
+    noisy = FRAME.assign(
+        house_id=np.arange(120), remark=[f"note {i}" for i in range(120)], gap=np.nan
+    )
     with pytest.warns(jaxuq.DataWarning):
         model = jaxuq.fit(noisy, "price", "linear")
     assert [note.split("'")[1] for note in model.notes] == ["house_id", "remark", "gap"]
@@ -111,7 +116,9 @@ def test_any_float_reads_back_and_no_text_raises(value, text):
     assert cells.label(f" {text} ") == cells.label(text)
 
 
-@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y"])
+@pytest.mark.parametrize(
+    "form", ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y"]
+)
 def test_date_spellings(form):
     spelled = FRAME.assign(sold=FRAME["sold"].dt.strftime(form))
     np.testing.assert_allclose(jaxuq.fit(spelled, "price", "linear").predict(FRAME).mean(), MEAN)

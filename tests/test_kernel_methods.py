@@ -18,7 +18,10 @@ PAIRS = {
     "matern12": (kernels.Matern12(fixed(2)), theirs.Matern(2, nu=0.5)),
     "matern32": (kernels.Matern32(fixed(LENGTHS)), theirs.Matern(LENGTHS, nu=1.5)),
     "matern52": (kernels.Matern52(fixed(2)), theirs.Matern(2, nu=2.5)),
-    "quadratic": (kernels.RationalQuadratic(fixed(2), alpha=fixed(3)), theirs.RationalQuadratic(2, 3)),
+    "quadratic": (
+        kernels.RationalQuadratic(fixed(2), alpha=fixed(3)),
+        theirs.RationalQuadratic(2, 3),
+    ),
     "periodic": (kernels.Periodic(fixed(2), period=fixed(3)), theirs.ExpSineSquared(2, 3)),
     "composed": (
         kernels.Constant(fixed(2)) * kernels.RBF(fixed(1)) + kernels.Linear(fixed(0.5)),
@@ -38,7 +41,9 @@ def test_the_posterior_matches_scikit_learn(name):
     np.testing.assert_allclose(p.epistemic_variance(), np.diag(covariance), atol=1e-6)
     np.testing.assert_allclose(p.aleatoric_variance(), 0.1)
     np.testing.assert_allclose(process.covariance(new), covariance, atol=1e-6)
-    assert process.log_marginal_likelihood == pytest.approx(expected.log_marginal_likelihood(), abs=1e-6)
+    assert process.log_marginal_likelihood == pytest.approx(
+        expected.log_marginal_likelihood(), abs=1e-6
+    )
 
 
 def test_fitting_reaches_scikit_learns_optimum():
@@ -101,7 +106,9 @@ def test_transformations_compose_in_any_order():
     mean, rows = jax.jit(lambda row: model.apply(row).mean()), jnp.asarray(NEW)
     np.testing.assert_allclose(jax.vmap(mean)(rows), model.predict(NEW).mean(), atol=1e-5)
     slopes = jax.vmap(jax.grad(mean))(rows[0] + jnp.array([[0.01, 0, 0], [-0.01, 0, 0]]))
-    np.testing.assert_allclose(jax.hessian(mean)(rows[0])[0], (slopes[0] - slopes[1]) / 0.02, atol=1e-2)
+    np.testing.assert_allclose(
+        jax.hessian(mean)(rows[0])[0], (slopes[0] - slopes[1]) / 0.02, atol=1e-2
+    )
 
 
 def test_a_given_period_is_in_the_inputs_units():
@@ -137,7 +144,9 @@ def test_sparse_gp_on_all_rows_is_the_exact_one():
     for moment in ("mean", "stddev"):
         found, expected = (getattr(m.predict(NEW), moment)() for m in (sparse, exact))
         np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert sparse.details["log_marginal_likelihood"] == pytest.approx(exact.details["log_marginal_likelihood"])
+    assert sparse.details["log_marginal_likelihood"] == pytest.approx(
+        exact.details["log_marginal_likelihood"]
+    )
 
 
 def test_linear_matches_bayesian_ridge():
@@ -150,6 +159,10 @@ def test_linear_matches_bayesian_ridge():
 def test_the_published_recipe_on_the_published_draw(data_dir, tmp_path):
     from jaxuq_experiments.run import Config, run
 
-    files = {f"{part}_file": str(data_dir / "synthetic" / f"{part}.tsv") for part in ("train", "test")}
-    row = run(Config(study="gp_vs_nn", out=tmp_path, seeds=1, methods=("published_gp",), **files)).iloc[0]
+    files = {
+        f"{part}_file": str(data_dir / "synthetic" / f"{part}.tsv") for part in ("train", "test")
+    }
+    row = run(
+        Config(study="gp_vs_nn", out=tmp_path, seeds=1, methods=("published_gp",), **files)
+    ).iloc[0]
     assert (row["train_accuracy"], row["test_accuracy"]) == (0.437, 0.32)

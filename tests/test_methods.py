@@ -57,7 +57,9 @@ def test_the_pure_function_agrees_and_differentiates(name):
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(moments)))(jnp.asarray(rows))
     np.testing.assert_allclose(values, on_host(rows), atol=1e-3)
     step = np.array([0.003, 0, 0])
-    np.testing.assert_allclose(slopes[:, 0], (on_host(rows + step) - on_host(rows - step)) / 0.006, atol=0.03)
+    np.testing.assert_allclose(
+        slopes[:, 0], (on_host(rows + step) - on_host(rows - step)) / 0.006, atol=0.03
+    )
 
 
 @every_method
@@ -80,8 +82,12 @@ def test_it_reloads_identically(name, tmp_path):
     model = fitted(name).conformalize(X[:100], Y[:100])
     model.save(tmp_path / "model.jaxuq")
     for again in (jaxuq.load(tmp_path / "model.jaxuq"), pickle.loads(pickle.dumps(model))):
-        np.testing.assert_array_equal(again.predict(X[:50]).interval(), model.predict(X[:50]).interval())
-        np.testing.assert_array_equal(again.check_shift(X[:50]).ranks, model.check_shift(X[:50]).ranks)
+        np.testing.assert_array_equal(
+            again.predict(X[:50]).interval(), model.predict(X[:50]).interval()
+        )
+        np.testing.assert_array_equal(
+            again.check_shift(X[:50]).ranks, model.check_shift(X[:50]).ranks
+        )
         assert (repr(again), again.details) == (repr(model), model.details)
 
 

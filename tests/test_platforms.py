@@ -92,7 +92,9 @@ jaxuq.fit(*helpers.problem(), helpers.quick("mc_dropout", 8000), calibrate=False
     kill_once(process, lambda: any(path.name.isdigit() for path in tmp_path.glob("to-step-*/*")))
     restored, latest = [], checkpoints.Checkpoints.latest
     monkeypatch.setattr(
-        checkpoints.Checkpoints, "latest", lambda self: restored.append(latest(self)) or restored[-1]
+        checkpoints.Checkpoints,
+        "latest",
+        lambda self: restored.append(latest(self)) or restored[-1],
     )
     (x, y), method = problem(), quick("mc_dropout", 8000)
     resumed = jaxuq.fit(x, y, method, calibrate=False, checkpoint_dir=tmp_path)

@@ -67,7 +67,9 @@ def test_float32_spread_survives_a_large_offset():
 def test_modes_of_one_member_count_as_aleatoric():
     loc, ones = np.array([-2.0, 2.0]), np.ones(2)
     p = Predictive(ones / 2, loc + 7, ones, None, 0 * ones, mode_offset=loc)
-    assert (p.aleatoric_variance(), p.epistemic_variance(), p.variance()) == pytest.approx((5, 0, 5))
+    assert (p.aleatoric_variance(), p.epistemic_variance(), p.variance()) == pytest.approx(
+        (5, 0, 5)
+    )
 
 
 def test_samples_follow_the_distribution():

@@ -19,7 +19,10 @@ SAVED = Path(__file__).parent / "saved_models"
 @pytest.mark.parametrize("name", methods.NAMES)
 def test_files_of_every_format_version_still_open(version, name):
     folder = SAVED / f"v{version}"
-    expected, rows = json.loads((folder / "expected.json").read_text()), pd.read_csv(folder / "rows.csv")
+    expected, rows = (
+        json.loads((folder / "expected.json").read_text()),
+        pd.read_csv(folder / "rows.csv"),
+    )
     if name not in expected:
         pytest.skip("this method is newer than the format")
     model = jaxuq.load(folder / f"{name}.jaxuq")
@@ -48,8 +51,14 @@ def pickled_array(name, data):
         (lambda data: data[:-40], "truncated"),
         (lambda data: b"a,b\n1,2\n", "not a jaxuq model"),
         (lambda data: data.replace(b"NUMPY", b"NUMPZ"), "damaged"),
-        (lambda data: rewritten(data, lambda _, d: d.replace(b'"version": 1', b'"version": 99')), "newer"),
-        (lambda data: rewritten(data, lambda _, d: d.replace(b'"Weights"', b'"os.system"')), "damaged"),
+        (
+            lambda data: rewritten(data, lambda _, d: d.replace(b'"version": 1', b'"version": 99')),
+            "newer",
+        ),
+        (
+            lambda data: rewritten(data, lambda _, d: d.replace(b'"Weights"', b'"os.system"')),
+            "damaged",
+        ),
         (lambda data: rewritten(data, pickled_array), "damaged"),
     ],
 )

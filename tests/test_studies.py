@@ -7,25 +7,37 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-
 from jaxuq_experiments import data, uci_data
 from jaxuq_experiments.run import Config, main, run
 
 
 def test_the_concrete_study_on_its_full_recipe(tmp_path, capsys):
     results = run(Config(study="concrete", out=tmp_path, seeds=2, methods=("point", "log_std")))
-    assert list(pd.read_csv(tmp_path / "results.csv"))[:4] == ["method", "seed", "train_mse", "test_mse"]
+    assert list(pd.read_csv(tmp_path / "results.csv"))[:4] == [
+        "method",
+        "seed",
+        "train_mse",
+        "test_mse",
+    ]
     means = results.groupby("method").mean()
     assert (means["test_mse"] < 0.0036).all()
     assert means.loc["log_std", "mse_of_surest_fifth"] < 0.6 * means.loc["log_std", "test_mse"]
-    assert means.loc["point", "mse_of_surest_fifth"] == pytest.approx(means.loc["point", "test_mse"])
+    assert means.loc["point", "mse_of_surest_fifth"] == pytest.approx(
+        means.loc["point", "test_mse"]
+    )
     assert "0.00242" in capsys.readouterr().out and len(list(tmp_path.glob("*.png"))) == 4
     assert json.loads((tmp_path / "versions.json").read_text())["device"].startswith("1 × ")
 
 
 def test_the_flags_that_a_run_writes_repeat_it(tmp_path, monkeypatch):
     monkeypatch.setattr("jaxuq.cli.shell.keep_compiled_programs", lambda: None)
-    flags = ["--study=concrete", "--seeds=1", "--epochs=3", "--hidden=8,8", "--methods=ppo_crps,ensemble"]
+    flags = [
+        "--study=concrete",
+        "--seeds=1",
+        "--epochs=3",
+        "--hidden=8,8",
+        "--methods=ppo_crps,ensemble",
+    ]
     main([*flags, f"--out={tmp_path}/a"])
     main([f"--flagfile={tmp_path}/a/flags.txt", f"--out={tmp_path}/b"])
     assert (tmp_path / "a/results.csv").read_text() == (tmp_path / "b/results.csv").read_text()
@@ -74,7 +86,9 @@ def server(tmp_path, monkeypatch):
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as running:
         threading.Thread(target=running.serve_forever, daemon=True).start()
         monkeypatch.setattr(uci_data, "ADDRESS", f"http://127.0.0.1:{running.server_port}/")
-        monkeypatch.setitem(uci_data.SHA256, "concrete", hashlib.sha256(path.read_bytes()).hexdigest())
+        monkeypatch.setitem(
+            uci_data.SHA256, "concrete", hashlib.sha256(path.read_bytes()).hexdigest()
+        )
         monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "cache")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield path
@@ -82,7 +96,9 @@ def server(tmp_path, monkeypatch):
 
 
 def test_uci_downloads_once_and_resumes(server, tmp_path):
-    config = Config(study="uci", out=tmp_path / "out", datasets=("concrete",), methods=("linear",), splits=3)
+    config = Config(
+        study="uci", out=tmp_path / "out", datasets=("concrete",), methods=("linear",), splits=3
+    )
     first = run(config)
     assert first["rmse"].mean() == pytest.approx(10.4, abs=0.8)
     server.unlink()

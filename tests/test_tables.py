@@ -10,7 +10,11 @@ from hypothesis import strategies as st
 from jaxuq import tables
 
 CLEAN = pd.DataFrame(
-    {"größe": [1.5, -2.25, 1234.5, np.nan], "town": ["Köln", "St Ives", "a,b", "x"], "y": [1.0, 2, 3, 4]}
+    {
+        "größe": [1.5, -2.25, 1234.5, np.nan],
+        "town": ["Köln", "St Ives", "a,b", "x"],
+        "y": [1.0, 2, 3, 4],
+    }
 )
 TEXT = CLEAN.to_csv(index=False, lineterminator="\n")
 GERMAN = CLEAN.to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n")

@@ -65,7 +65,9 @@ def test_each_epoch_sees_every_row_once_wherever_it_resumes(rows, size, epoch):
 
 def test_seeds_side_by_side_equal_seeds_one_by_one():
     first, second = jaxuq.fit_seeds(*problem(), quick("log_std"), seeds=[0, 1])
-    np.testing.assert_allclose(first.predict(X).mean(), fitted("log_std").predict(X).mean(), atol=2e-3)
+    np.testing.assert_allclose(
+        first.predict(X).mean(), fitted("log_std").predict(X).mean(), atol=2e-3
+    )
     assert np.abs(first.predict(X).mean() - second.predict(X).mean()).max() > 0.02
 
 
@@ -78,7 +80,10 @@ def test_the_default_length_is_short_for_noise_and_long_for_a_clean_signal():
 
 def test_evidential_chooses_its_weight_and_records_its_share():
     model = fitted("evidential")
-    assert model.details["reg_weight"] == min(model.details["reg_weight_scores"], key=lambda s: s[1])[0]
+    assert (
+        model.details["reg_weight"]
+        == min(model.details["reg_weight_scores"], key=lambda s: s[1])[0]
+    )
     share = model.history["epistemic_share"]
     assert share.shape == (60,) and ((share > 0) & (share < 1)).all() and np.ptp(share) > 0.01
 
@@ -114,7 +119,9 @@ def test_a_module_on_images_with_batch_norm_and_dropout(tmp_path):
     assert metrics.rmse(p, y) < 0.4 and p.stddev().min() > 1e-3
     np.testing.assert_allclose(model.predict(images[:1]).mean(), p.mean()[:1], atol=1e-5)
     model.save(path := tmp_path / "m.jaxuq")
-    np.testing.assert_array_equal(jaxuq.load(path, network=Convolutional()).predict(images).mean(), p.mean())
+    np.testing.assert_array_equal(
+        jaxuq.load(path, network=Convolutional()).predict(images).mean(), p.mean()
+    )
     with pytest.raises(ValueError, match="network=Convolutional"):
         jaxuq.load(path)
     for wrong in (Convolutional(nn.tanh), MLP()):
@@ -125,7 +132,12 @@ def test_a_module_on_images_with_batch_norm_and_dropout(tmp_path):
 def test_a_module_on_token_sequences():
     tokens = np.random.default_rng(0).integers(0, 5, (200, 6))
     y, raw = (tokens == 2).sum(1), {"scale_inputs": False, "calibrate": False}
-    assert metrics.rmse(jaxuq.fit(tokens, y, quick("point", network=Tokens()), **raw).predict(tokens), y) < 0.1
+    assert (
+        metrics.rmse(
+            jaxuq.fit(tokens, y, quick("point", network=Tokens()), **raw).predict(tokens), y
+        )
+        < 0.1
+    )
 
 
 @pytest.mark.parametrize("optimizer", [optax.sgd(50.0), optax.adam(1e4)], ids=["nan", "huge"])
@@ -136,7 +148,10 @@ def test_divergence_is_an_error(optimizer):
 
 def test_an_optimiser_with_a_line_search():
     method = methods.Point(network=MLP(()), training=Training(15, 512, optax.lbfgs()))
-    assert metrics.rmse(jaxuq.fit(X, X @ [1, 2, 3], method, calibrate=False).predict(X), X @ [1, 2, 3]) < 1e-3
+    assert (
+        metrics.rmse(jaxuq.fit(X, X @ [1, 2, 3], method, calibrate=False).predict(X), X @ [1, 2, 3])
+        < 1e-3
+    )
 
 
 def test_soap_beats_adam_on_a_badly_conditioned_problem():
@@ -146,7 +161,9 @@ def test_soap_beats_adam_on_a_badly_conditioned_problem():
 
     def final_loss(optimizer):
         def step(carry, rate):
-            loss, slope = jax.value_and_grad(lambda w: ((mixing.T @ (w - goal)) ** 2).sum())(carry[0])
+            loss, slope = jax.value_and_grad(lambda w: ((mixing.T @ (w - goal)) ** 2).sum())(
+                carry[0]
+            )
             update, state = optimizer.update(slope, carry[1], carry[0])
             return (carry[0] + rate * update, state), loss
 
@@ -161,7 +178,9 @@ def test_training_lowers_for_accelerators(name):
     """Ensembles train their member's program, and auto the default optimiser's."""
     method = methods.Auto().candidates(99, 3)["mixture network"] if name == "auto" else quick(name)
     data = Batch(*(jax.ShapeDtypeStruct(shape, np.float32) for shape in ((64, 3), (64, 1), (64,))))
-    for program, arguments in loop.programs(method, Layout.plan(2, 32, 1, 1).mesh, (4, 8, 32), data):
+    for program, arguments in loop.programs(
+        method, Layout.plan(2, 32, 1, 1).mesh, (4, 8, 32), data
+    ):
         for platform in ("tpu", "cuda"):
             text = jax.export.export(program, platforms=[platform])(*arguments).mlir_module()
             assert "stablehlo" in text and "f64" not in text and "callback" not in text

@@ -52,7 +52,10 @@ def predict(config: configs.Predict) -> None:
         bar = stack.enter_context(progress.bar("predict", None, unit="row"))
         for block in itertools.chain([first], blocks):
             added = _predictions(model, _inputs(model, block.typed), config.coverage)
-            rows, flagged = rows + len(added), flagged + int(added.get("unfamiliar", np.zeros(1)).sum())
+            rows, flagged = (
+                rows + len(added),
+                flagged + int(added.get("unfamiliar", np.zeros(1)).sum()),
+            )
             taken = {str(name).casefold() for name in block.written.columns}
             while taken & set(added.columns.str.casefold()):
                 added = added.add_prefix("predicted_")
@@ -75,7 +78,9 @@ def evaluate(config: configs.Evaluate) -> None:
     inputs.warn(notes)
     x = _inputs(model, rows.x)
     outputs = _by_output(model.predict(x))
-    each = [jaxuq.metrics.summary(p, y, config.coverage) for p, y in zip(outputs, rows.y.T, strict=True)]
+    each = [
+        jaxuq.metrics.summary(p, y, config.coverage) for p, y in zip(outputs, rows.y.T, strict=True)
+    ]
     print(f"Scores on {len(rows.y):,} rows:")
     _print_scores({name: [e[name] for e in each] for name in each[0]}, targets, config.coverage)
     if model.reference.folds:
@@ -99,7 +104,9 @@ def compare(config: configs.Compare) -> None:
             tables.write_csv(comparison.results, file)
     report.write(comparison, Path(config.out, "report.html"), title=Path(config.table).name)
     for name in comparison.targets:
-        ranking = comparison.ranking(name)[["crps", "crps_se", "rmse", "nll", "coverage", "seconds"]]
+        ranking = comparison.ranking(name)[
+            ["crps", "crps_se", "rmse", "nll", "coverage", "seconds"]
+        ]
         print(f"{name}\n{ranking.to_string(float_format='{:.4g}'.format)}")
         print(f"{report.recommendation(comparison, name)}\n")
     print(f"Wrote results.csv and report.html in {config.out}.")
@@ -167,7 +174,10 @@ def _by_output(prediction: Any) -> list[Any]:
 
 def _print_scores(scores: dict[str, Any], targets: Any, coverage: float) -> None:
     labels = {"rmse": "RMSE", "mae": "MAE", "nll": "NLL", "crps": "CRPS"}
-    labels |= {"coverage": f"share inside {coverage * 100:g}% intervals", "width": "their mean width"}
+    labels |= {
+        "coverage": f"share inside {coverage * 100:g}% intervals",
+        "width": "their mean width",
+    }
     rows = {text: np.ravel(scores[name]) for name, text in labels.items()}
     print(pd.DataFrame(rows, index=targets).T.to_string(float_format="{:.4g}".format))
 

@@ -40,7 +40,11 @@ def parse(config: type[T], argv: Sequence[str], usage: str) -> T:
         if "help" not in field.metadata:
             places.append(field.name)
             continue
-        kind = typing.get_args(field.type)[0] if isinstance(field.type, types.UnionType) else field.type
+        kind = (
+            typing.get_args(field.type)[0]
+            if isinstance(field.type, types.UnionType)
+            else field.type
+        )
         default = None if field.default is dataclasses.MISSING else field.default
         define = _DEFINE.get(kind, flags.DEFINE_list)  # type: ignore[arg-type]
         default = list(default) if isinstance(default, tuple) else default
@@ -86,7 +90,9 @@ def one_line_errors(program: str) -> Iterator[None]:
         raise SystemExit(130) from None
     except (ValueError, OSError, MemoryError, flags.Error) as error:
         name = getattr(error, "filename", None)
-        text = f"{name}: {getattr(error, 'strerror', '')}" if name else str(error) or "out of memory"
+        text = (
+            f"{name}: {getattr(error, 'strerror', '')}" if name else str(error) or "out of memory"
+        )
         raise SystemExit(f"{program}: error: {' '.join(text.splitlines())}") from None
 
 

@@ -28,7 +28,7 @@ _TABLE: dict[str, tuple[str, str, dict[str, Any]]] = {
 NAMES = tuple(_TABLE)
 CLASSES = tuple(dict.fromkeys(name for _, name, _ in _TABLE.values()))
 _FILES = {name: file for file, name, _ in _TABLE.values()} | {"Method": "base", "Neural": "neural"}
-__all__ = ["NAMES", "get", *_FILES]  # noqa: PLE0604
+__all__ = ["NAMES", "get", *_FILES]
 
 
 def get(method: "str | Method", **settings: Any) -> "Method":

@@ -84,7 +84,9 @@ class _Problem:
     def decode(self, logs: np.ndarray) -> tuple[Any, float]:
         values = list(self._all)
         for i, part in zip(self._free, np.split(np.exp(logs), self._cuts), strict=False):
-            values[i] = kernels.Hyperparameter(part.reshape(values[i].value.shape), values[i].bounds)
+            values[i] = kernels.Hyperparameter(
+                part.reshape(values[i].value.shape), values[i].bounds
+            )
         kernel, noise = self._tree.unflatten(values)
         return kernel, float(noise.value)
 

@@ -83,7 +83,9 @@ def predict(state: Sequence[Posterior], x: np.ndarray) -> Predictive:
 
 def _joined(state: Sequence[Posterior], moments: list[Any]) -> Predictive:
     pairs = zip(state, moments, strict=True)
-    outputs = [with_noise(mean, latent, float(each.noise))[:, None] for each, (mean, latent) in pairs]
+    outputs = [
+        with_noise(mean, latent, float(each.noise))[:, None] for each, (mean, latent) in pairs
+    ]
     return Predictive.concatenate(outputs, axis=1)
 
 
@@ -155,7 +157,9 @@ def cholesky(matrix: np.ndarray, diagonal: Any) -> np.ndarray:
         # A pivot at the level of rounding passes LAPACK's test, and spoils the solution.
         if not failed and np.diag(factor).min() ** 2 > 1e-13 * size:
             return factor
-    raise np.linalg.LinAlgError("the kernel matrix is not positive definite at these hyperparameters")
+    raise np.linalg.LinAlgError(
+        "the kernel matrix is not positive definite at these hyperparameters"
+    )
 
 
 def solve(factor: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:

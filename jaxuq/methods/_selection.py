@@ -121,7 +121,9 @@ class _Trial:
         state = Networks(final=self.members[folds:], folds=self.members[:folds])
         runs = [number for slot in self.slots[folds:] or self.slots for number in slot]
         rows = len(self.task.y)
-        starts = np.arange(0, self.steps, math.ceil(rows / self.method.training.rows_per_batch(rows)))
+        starts = np.arange(
+            0, self.steps, math.ceil(rows / self.method.training.rows_per_batch(rows))
+        )
         totals = np.add.reduceat(records[runs, : self.steps].mean(0, dtype=float), starts)
         by_epoch = totals / np.diff(starts, append=self.steps)[:, None]
         raw = jax.ShapeDtypeStruct((1, self.method.head_width()), np.float32)

@@ -180,7 +180,8 @@ class Auto(Method):
                 for name, fit in fresh.items()
                 if name not in before
                 or fit.details["steps"] < _RACE_FROM_STEP
-                or scores[name] - (before[name] - scores[name]) / 2 < min(scores.values()) + _RACE_MARGIN
+                or scores[name] - (before[name] - scores[name]) / 2
+                < min(scores.values()) + _RACE_MARGIN
             }
         return fits
 

@@ -61,7 +61,9 @@ class KernelRidge(KernelMethod):
         """The least leave-one-out squared error and its α, from one eigendecomposition."""
         root = np.sqrt(weight)
         eigenvalues, basis = np.linalg.eigh(root[:, None] * _posterior.gram(kernel, x) * root)
-        alphas = _ALPHAS * (eigenvalues.mean() or 1) if self.alpha is None else np.array([self.alpha])
+        alphas = (
+            _ALPHAS * (eigenvalues.mean() or 1) if self.alpha is None else np.array([self.alpha])
+        )
         inverse = 1 / np.maximum(eigenvalues[:, None] + alphas, 1e-12)
         errors = basis @ (inverse * (basis.T @ (root * y))[:, None]) / (basis**2 @ inverse)
         losses = (errors**2).mean(0)

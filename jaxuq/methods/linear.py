@@ -42,7 +42,9 @@ class Linear(Method):
             for block in blocks(len(rows), x.shape[1]):
                 part = rows[block]
                 inputs, targets = np.split(np.c_[x[part], task.y[part]] - origin, x.shape[1:], 1)
-                joined = np.c_[np.ones(len(part)), inputs if span is None else inputs @ span, targets]
+                joined = np.c_[
+                    np.ones(len(part)), inputs if span is None else inputs @ span, targets
+                ]
                 joined *= np.sqrt(task.weight[part, None])
                 total = total + joined.T @ joined
             return total

@@ -130,8 +130,12 @@ class Neural(Method):
         return train_and_select(self, tasks, size)
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
-        chooses = self.training.epochs is None or any(len(v) > 1 for v in self.candidates().values())
-        return int(np.clip(np.ceil(15_000 / rows), 1, 10 if rows < 400 else 5)) * (calibrate or chooses)
+        chooses = self.training.epochs is None or any(
+            len(v) > 1 for v in self.candidates().values()
+        )
+        return int(np.clip(np.ceil(15_000 / rows), 1, 10 if rows < 400 else 5)) * (
+            calibrate or chooses
+        )
 
     def predict(self, state: Networks, x: Any) -> Predictive:
         parts = [self.predict_members(members, x) for members in state.final or state.folds]

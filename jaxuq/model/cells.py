@@ -137,7 +137,9 @@ def days(column: pd.Series, day_first: bool | None = None) -> np.ndarray:
         dated = rest & np.array([bool(_DATE.search(cell)) for cell in text])
         ordered = text.str.match(_DAY_AND_MONTH).to_numpy(bool)
         for rows, swap in ((dated & ordered, bool(day_first)), (dated & ~ordered, False)):
-            read = pd.to_datetime(text[rows], format="mixed", dayfirst=swap, utc=True, errors="coerce")
+            read = pd.to_datetime(
+                text[rows], format="mixed", dayfirst=swap, utc=True, errors="coerce"
+            )
             found[rows] = _since_1970(read)
         if (unread := (rest & np.isnan(found))[codes]).any():
             raise ValueError(f"{locate(column, unread)}, which is not a date")

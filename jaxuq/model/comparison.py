@@ -101,7 +101,9 @@ def compare(
         raise ValueError(f"{folds} folds need at least {2 * folds} rows; there are {count}")
     if time_ordered:
         held = splitting.latest(count, folds, 0.5, rows.groups)
-        trained = [np.setdiff1d(np.arange(count), np.concatenate(held[i:])) for i in range(len(held))]
+        trained = [
+            np.setdiff1d(np.arange(count), np.concatenate(held[i:])) for i in range(len(held))
+        ]
     else:
         held = splitting.partition(count, folds, seed, rows.groups)
         trained = [np.delete(np.arange(count), fold) for fold in held]

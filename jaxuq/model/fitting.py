@@ -109,7 +109,11 @@ def _assemble(task: Task, found: Fit, calibrate: bool, **known: Any) -> Model:
     """Calibrates and scores a fit on its held-out rows."""
     held_out, correction, scores = found.held_out, None, {}
     if held_out:
-        joined, y, weight = Predictive.concatenate(held_out), task.y[task.held], task.weight[task.held]
+        joined, y, weight = (
+            Predictive.concatenate(held_out),
+            task.y[task.held],
+            task.weight[task.held],
+        )
         if calibrate:
             correction = calibration.fit(joined, y, weight)
             held_out = [correction.apply(each) for each in held_out]

@@ -43,5 +43,8 @@ def latest(rows: int, parts: int, share: float, groups: np.ndarray | None) -> li
     if start < 1:
         raise ValueError("holding rows out takes at least two groups")
     edges = np.linspace(start, rows, parts + 1)
-    found = (np.flatnonzero((a <= first_row) & (first_row < b)) for a, b in zip(edges, edges[1:], strict=False))
+    found = (
+        np.flatnonzero((a <= first_row) & (first_row < b))
+        for a, b in zip(edges, edges[1:], strict=False)
+    )
     return [fold for fold in found if len(fold)]

@@ -34,7 +34,9 @@ class Rows:
     def take(self, rows: np.ndarray) -> "Rows":
         """The rows with these numbers."""
         x = self.x.iloc[rows] if is_frame(self.x) else self.x[rows]
-        groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+        groups = (
+            None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+        )
         return Rows(x, self.y[rows], self.weight[rows], groups, self.targets)
 
 

@@ -108,7 +108,9 @@ class Model:
         usual, predict = self.reference, self.method.predict_folds
         if reference is not None:
             scaled = self.scaling.apply(self.encode(reference))
-            usual = usual.from_rows(scaled, self._corrected(self.method.predict(self.state, scaled)))
+            usual = usual.from_rows(
+                scaled, self._corrected(self.method.predict(self.state, scaled))
+            )
             predict = lambda state, x: [self.method.predict(state, x)]  # noqa: E731
         elif not usual.folds:
             raise ValueError("this model held no rows out; pass familiar rows as reference=")
@@ -151,7 +153,9 @@ class Model:
         return inputs.encode(x, self.columns, self.scaling.shape, notes)
 
     def _predict(self, x: Any) -> Predictive:
-        return self.target.undo(self._corrected(self.method.predict(self.state, self.scaling.apply(x))))
+        return self.target.undo(
+            self._corrected(self.method.predict(self.state, self.scaling.apply(x)))
+        )
 
     def _corrected(self, raw: Predictive) -> Predictive:
         return self.calibration.apply(raw) if self.calibration else raw

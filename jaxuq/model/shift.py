@@ -58,7 +58,9 @@ class Shift:
         ratio = (self.epistemic_share + 1e-12) / (self.usual_share + 1e-12)
         expected = 2 * _flagged_rank(self.usual_rows)
         flagged = int(self.unfamiliar.sum())
-        chance = stats.betabinom.sf(flagged - 1, rows, expected, max(1, self.usual_rows + 1 - expected))
+        chance = stats.betabinom.sf(
+            flagged - 1, rows, expected, max(1, self.usual_rows + 1 - expected)
+        )
         signs = {
             "epistemic variance is higher than on held-out rows": variance > 1,
             f"the epistemic share moved from {self.usual_share:.0%} to {self.epistemic_share:.0%}": (
@@ -98,7 +100,9 @@ class Reference:
             low = np.minimum(first, x.min(0, where=others, initial=x.max()))
             high = np.maximum(first, x.max(0, where=others, initial=x.min()))
             some = slice(None, None, -(-len(fold) // _MOST_ROWS))
-            found.append(np.sort(_statistics(prediction[some], _outside(x[fold[some]], low, high)), 0))
+            found.append(
+                np.sort(_statistics(prediction[some], _outside(x[fold[some]], low, high)), 0)
+            )
         return cls(x.min(0).astype(float), x.max(0).astype(float), found)
 
     def from_rows(self, x: np.ndarray, prediction: Predictive) -> "Reference":

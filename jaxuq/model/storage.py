@@ -64,8 +64,12 @@ def read(file: Any, network: Any) -> Any:
     if custom is None:
         return model
     if network is None:
-        raise ValueError(f"this model needs its Flax module: load(path, network={custom['class']}())")
-    wrong = ValueError(f"this network differs from the {custom['class']} that the model was saved with")
+        raise ValueError(
+            f"this model needs its Flax module: load(path, network={custom['class']}())"
+        )
+    wrong = ValueError(
+        f"this network differs from the {custom['class']} that the model was saved with"
+    )
     try:
         found = _probe(model)
     except Exception as error:  # Flax has many error types for parameters that do not fit.
@@ -117,7 +121,9 @@ class _Writer:
             return {"unsaved": "optimizer"}
         if name == "activation":
             return {"activation": jaxuq.networks.activation_name(value)}
-        if name == "network" and not (_type_name(value) and jaxuq.networks.activation_name(value.activation)):
+        if name == "network" and not (
+            _type_name(value) and jaxuq.networks.activation_name(value.activation)
+        ):
             self.network = value
             return {"unsaved": "network"}
         return self.encode(value)

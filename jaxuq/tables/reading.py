@@ -106,7 +106,9 @@ def _find_header(head: list[list[str]], header: bool | None) -> tuple[list[str |
     first = next(i for i, count in enumerate(counts) if count >= min(usual, max(2, 0.6 * usual)))
     # A line such as "Exported:,2024-01-31" gives way to a fuller header below it.
     for later in range(first + 1, min(first + 6, len(head) - 1)):
-        if counts[first] < usual <= counts[later] and _is_header(head[later], head[later + 1 :], True):
+        if counts[first] < usual <= counts[later] and _is_header(
+            head[later], head[later + 1 :], True
+        ):
             first = later
     top, body = head[first], head[first + 1 :]
     named = _is_header(top, body) if header is None else header
@@ -150,7 +152,9 @@ def _frame(part: list[records.Record], names: list[str | None], ragged: bool) ->
     for line, record in part:
         if len(record) != width:
             if "".join(record[width:]).strip() or (ragged and len(record) < width):
-                raise ValueError(f"line {line} has {len(record)} cells, but the table has {width} columns")
+                raise ValueError(
+                    f"line {line} has {len(record)} cells, but the table has {width} columns"
+                )
             record[:] = (record + [""] * width)[:width]
     if part and next(filter(None, map(str.strip, part[-1][1]))).casefold() in _TOTALS:
         if not any(r[0].strip().casefold() in _TOTALS for _, r in part[-records.SAMPLE_LINES : -1]):
@@ -162,7 +166,9 @@ def _frame(part: list[records.Record], names: list[str | None], ragged: bool) ->
         if name is not None:
             columns.append(column)
         elif (filled := (column.str.strip() != "").to_numpy(bool)).any():
-            raise ValueError(f"line {index[filled][0]} has a value in column {i + 1}, which has no name")
+            raise ValueError(
+                f"line {index[filled][0]} has a value in column {i + 1}, which has no name"
+            )
     return pd.concat(columns, axis=1)
 
 

@@ -31,14 +31,16 @@ def from_text(path: Path) -> Iterator[tuple[Iterator[Record], str]]:
         sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
     ).best()
     if guess is None or "\0" in str(guess)[:4096]:
-        raise ValueError(f"{path} is not a table in UTF-8, UTF-16 or Windows text, Excel or Parquet")
+        raise ValueError(
+            f"{path} is not a table in UTF-8, UTF-16 or Windows text, Excel or Parquet"
+        )
     csv.field_size_limit(max(_LONGEST_CELL, csv.field_size_limit()))
     with path.open(encoding=guess.encoding, newline="") as file:
         try:
             head = list(itertools.islice(file, SAMPLE_LINES))
             head[:1] = [line.lstrip("\ufeff") for line in head[:1]]
             delimiter = _delimiter(head)
-            if head and head[0].strip("\r\n\"").lower() == f"sep={delimiter}":  # Excel's hint.
+            if head and head[0].strip('\r\n"').lower() == f"sep={delimiter}":  # Excel's hint.
                 head[0] = "\n"
             yield _split(itertools.chain(head, file), delimiter, strict=True), delimiter
         except csv.Error as error:

@@ -97,7 +97,9 @@ class Trainer:
 
     def variables(self) -> dict[str, Any]:
         """The parameters and buffers of all runs, as host arrays [runs, ...]."""
-        found = self._layout.fetch([{"params": c.params, "buffers": c.buffers} for c in self._carries])
+        found = self._layout.fetch(
+            [{"params": c.params, "buffers": c.buffers} for c in self._carries]
+        )
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found)):
             raise _diverged("the weights are not finite")
         return found

@@ -46,5 +46,7 @@ for name in methods.NAMES:
     model = dataclasses.replace(model, method=method).conformalize(frame[:20], y[:20])
     model.save(folder / f"{name}.jaxuq")
     p = model.predict(frame[:6])
-    expected[name] = np.round([p.mean(), p.stddev(), p.epistemic_variance(), *p.interval(0.8)], 6).tolist()
+    expected[name] = np.round(
+        [p.mean(), p.stddev(), p.epistemic_variance(), *p.interval(0.8)], 6
+    ).tolist()
 (folder / "expected.json").write_text(json.dumps(expected) + "\n")
