@@ -23,7 +23,7 @@ def _mlp(widths: Sequence[int], activation: Any = nn.ReLU, dropout: float = 0.0)
     for depth, (before, after) in enumerate(itertools.pairwise(widths[:-1])):
         layers += [nn.Dropout(dropout)] if depth and dropout else []
         layers += [nn.Linear(before, after), activation()]
-    return nn.Sequential(*layers, nn.Linear(*widths[-2:])).to(DEVICE)
+    return nn.Sequential(*layers, nn.Linear(widths[-2], widths[-1])).to(DEVICE)
 
 
 def _batches(rows: w.Rows, epochs: int, size: int) -> Iterator[Any]:

@@ -76,7 +76,8 @@ def measure(config: Config, case: Case, module: tuple[str, ...], threads: int | 
 
 def compare(config: Config, case: Case) -> pd.DataFrame:
     """A row of medians for jaxuq, and one for each peer with its time over jaxuq's."""
-    runs, threads, decisive = [], {}, "warm" if case.warm else "cold"
+    runs, decisive = [], "warm" if case.warm else "cold"
+    threads: dict[str, int | None] = {}
     for number in range(config.rounds):
         runs.append({"library": "jaxuq", **measure(config, case, ("ours",), None)})
         for name, module in case.peers.items():

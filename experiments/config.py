@@ -12,8 +12,16 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "concrete": _RECIPE
     | {
         "seeds": 3,
-        "methods": ("point", "log_std", "log_var", "mc_dropout", "ppo")
-        + ("evidential", "ensemble", "ppo_crps"),
+        "methods": (
+            "point",
+            "log_std",
+            "log_var",
+            "mc_dropout",
+            "ppo",
+            "evidential",
+            "ensemble",
+            "ppo_crps",
+        ),
         "hidden": (64, 64, 64, 64),
         "activation": "relu",
         "initializer": "uniform",
@@ -36,8 +44,15 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "gp_vs_nn": _RECIPE
     | {
         "seeds": 5,
-        "methods": ("published_gp", "published_network", "fixed_gp", "fixed_ridge")
-        + ("kernel_ridge", "gp", "ensemble"),
+        "methods": (
+            "published_gp",
+            "published_network",
+            "fixed_gp",
+            "fixed_ridge",
+            "kernel_ridge",
+            "gp",
+            "ensemble",
+        ),
         "hidden": (20, 20),
         "activation": "tanh",
         "initializer": "xavier",
@@ -54,8 +69,17 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     | {
         "seeds": 1,
         "methods": ("auto",),
-        "datasets": ("boston", "concrete", "energy", "kin8nm", "naval")
-        + ("power", "protein", "wine", "yacht"),
+        "datasets": (
+            "boston",
+            "concrete",
+            "energy",
+            "kin8nm",
+            "naval",
+            "power",
+            "protein",
+            "wine",
+            "yacht",
+        ),
         "splits": 20,
         "effort": 1.0,
         "data_dir": None,

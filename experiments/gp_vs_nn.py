@@ -91,7 +91,7 @@ def compute(settings: dict[str, Any], draws: Any, folder: Folder) -> None:
 
 
 def _categories(seed: int, checkpoint_dir: Any) -> Any:
-    """The default GP when three inputs are labels: one-hot, as codes, and with their true values."""
+    """The default GP when three inputs are labels: one-hot, as codes, and as true values."""
     table, rows = pd.DataFrame(np.concatenate(generate(seed, _CATEGORICAL))), []
     y, shuffle = table.pop(INPUTS), np.random.default_rng(seed).permutation(_LEVELS)
     codes = table.copy()

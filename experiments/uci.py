@@ -14,8 +14,8 @@ from jaxuq import metrics
 from . import common, uci_data
 from .folder import Folder
 
-# For auto, the best probabilistic model in arXiv:2405.09536, 2206.07275, 1910.03225 and 2508.17056;
-# for the others, their own papers as quoted in arXiv:2405.09536 and yaringal/DropoutUncertaintyExps.
+# The best probabilistic model in arXiv:2405.09536, 2206.07275, 1910.03225 and 2508.17056;
+# then the methods' own papers, as in arXiv:2405.09536 and yaringal/DropoutUncertaintyExps.
 PUBLISHED_NLL = pd.DataFrame(
     {
         "best": [2.32, 2.83, 0.53, -1.31, -6.49, 2.60, 1.95, np.nan, 0.10],

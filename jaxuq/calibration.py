@@ -109,7 +109,7 @@ def _fit_output(raw: Predictive, y: np.ndarray, weight: np.ndarray) -> np.ndarra
     stretch = 1.0
     # A mixture's intervals widen less than its components do, so one round falls short.
     for _ in range(1 if raw.loc.shape[-1] == 1 else 3):
-        stretch *= (step := _stretch(Calibration(*best, stretch).apply(raw), y, weight))
+        stretch *= (step := _stretch(Calibration(*np.r_[best, stretch]).apply(raw), y, weight))
         if step == 1:
             break
     return np.r_[best, max(stretch, 0.1)]

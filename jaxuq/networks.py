@@ -202,7 +202,7 @@ def _layer(key: jax.Array, fan_in: int, width: int, initializer: str) -> dict[st
     return {"kernel": draws[1:] / math.sqrt(fan_in), "bias": draws[0] / math.sqrt(fan_in)}
 
 
-def _flags(network: nn.Module, training: bool) -> dict[str, bool]:
+def _flags(network: nn.Module, training: bool) -> dict[str, Any]:
     """The mode, under whichever of Flax's customary names the module's call takes."""
     names = inspect.signature(network.__call__).parameters  # type: ignore[operator]
     flags = dict.fromkeys(("train", "training", "is_training"), training)

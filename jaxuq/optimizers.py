@@ -58,7 +58,7 @@ def soap(
         # The bases turn quickly at first; later a refresh would cost more than it gains.
         due = step % jnp.where(step < 200, 20, 50) == 2
         advanced = jax.lax.cond(due, lambda slots: list(map(_refresh, slots)), list, advanced)
-        return structure.unflatten(updates), (count + 1, advanced)
+        return jax.tree.unflatten(structure, updates), (count + 1, advanced)
 
     return optax.GradientTransformationExtraArgs(init, update)
 

@@ -23,7 +23,9 @@ class UncertaintyRegressor(RegressorMixin, BaseEstimator):
       model_: the fitted `jaxuq.Model`.
     """
 
-    def __init__(self, method: Any = "auto", *, calibrate: bool = True, random_state: Any = 0):
+    def __init__(
+        self, method: Any = "auto", *, calibrate: bool = True, random_state: Any = 0
+    ) -> None:
         self.method = method
         self.calibrate = calibrate
         self.random_state = random_state

@@ -58,7 +58,7 @@ def test_bad_input_names_its_cause(changes, message):
     ],
 )
 def test_bad_settings_fail_at_once(build):
-    with pytest.raises((ValueError, TypeError), match="must|unknown"):
+    with pytest.raises((ValueError, TypeError), match=r"must|unknown"):
         build()
 
 

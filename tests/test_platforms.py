@@ -86,7 +86,8 @@ import sys; sys.path.insert(0, {HERE!r})
 import jaxuq, helpers
 from jaxuq.execution import checkpoints
 checkpoints.SECONDS_BETWEEN_SAVES = 0
-jaxuq.fit(*helpers.problem(), helpers.quick("mc_dropout", 8000), calibrate=False, checkpoint_dir=sys.argv[1])
+method = helpers.quick("mc_dropout", 8000)
+jaxuq.fit(*helpers.problem(), method, calibrate=False, checkpoint_dir=sys.argv[1])
 """
     process = start(sys.executable, "-c", script, tmp_path)
     kill_once(process, lambda: any(path.name.isdigit() for path in tmp_path.glob("to-step-*/*")))

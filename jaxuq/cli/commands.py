@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import jaxuq
 from jaxuq import tables
 from jaxuq.cli import configs, shell
 from jaxuq.execution import progress
-from jaxuq.files import replacing
+from jaxuq.files import PathLike, replacing
 from jaxuq.model import archive, columns, inputs
 
 
@@ -42,20 +43,11 @@ def predict(config: configs.Predict) -> None:
     blocks = tables.blocks(config.table, **config.reading())
     first = next(blocks)
     model, rows, flagged = _load(config.model, first.typed), 0, 0
-    with contextlib.ExitStack() as stack:
-        if config.out is None:
-            file: Any = sys.stdout
-            getattr(file, "reconfigure", dict)(encoding="utf-8", newline="")
-        else:
-            draft = stack.enter_context(replacing(config.out))
-            file = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
-        bar = stack.enter_context(progress.bar("predict", None, unit="row"))
+    with _csv_file(config.out) as file, progress.bar("predict", None, unit="row") as bar:
         for block in itertools.chain([first], blocks):
             added = _predictions(model, _inputs(model, block.typed), config.coverage)
-            rows, flagged = (
-                rows + len(added),
-                flagged + int(added.get("unfamiliar", np.zeros(1)).sum()),
-            )
+            rows += len(added)
+            flagged += int(np.sum(added.get("unfamiliar", 0)))
             taken = {str(name).casefold() for name in block.written.columns}
             while taken & set(added.columns.str.casefold()):
                 added = added.add_prefix("predicted_")
@@ -99,9 +91,8 @@ def compare(config: configs.Compare) -> None:
 
     chosen = {name: config.build(name) for name in config.methods or usual_methods(len(frame))}
     comparison = jaxuq.compare(frame, target, chosen, folds=config.folds, **options)
-    with replacing(Path(config.out, "results.csv")) as draft:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            tables.write_csv(comparison.results, file)
+    with _csv_file(Path(config.out, "results.csv")) as file:
+        tables.write_csv(comparison.results, file)
     report.write(comparison, Path(config.out, "report.html"), title=Path(config.table).name)
     for name in comparison.targets:
         ranking = comparison.ranking(name)[
@@ -110,6 +101,17 @@ def compare(config: configs.Compare) -> None:
         print(f"{name}\n{ranking.to_string(float_format='{:.4g}'.format)}")
         print(f"{report.recommendation(comparison, name)}\n")
     print(f"Wrote results.csv and report.html in {config.out}.")
+
+
+@contextlib.contextmanager
+def _csv_file(path: PathLike | None) -> Iterator[Any]:
+    """Standard output, or a file that takes its place only once it is whole."""
+    if path is None:
+        getattr(sys.stdout, "reconfigure", dict)(encoding="utf-8", newline="")
+        yield sys.stdout
+    else:
+        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            yield file
 
 
 def _training_table(config: configs.Fit | configs.Compare) -> tuple[pd.DataFrame, Any, Any]:
@@ -154,7 +156,8 @@ def _inputs(model: Any, frame: pd.DataFrame) -> Any:
 
 
 def _predictions(model: Any, x: Any, coverage: float) -> pd.DataFrame:
-    outputs, added = _by_output(model.predict(x)), {}
+    outputs = _by_output(model.predict(x))
+    added: dict[str, np.ndarray] = {}
     names = model.targets or [f"y{i + 1}" for i in range(len(outputs))]
     for name, p in zip(names, outputs, strict=True):
         found = {"mean": p.mean(), "std": p.stddev()}

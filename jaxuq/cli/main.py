@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         else:
             check_choice("command", command, _COMMANDS)
             kind, usage = _COMMANDS[command]
-            config = shell.parse(kind, rest, f"jaxuq {command} {usage}")
+            config: object = shell.parse(kind, rest, f"jaxuq {command} {usage}")
             from jaxuq.cli import commands
 
             getattr(commands, command)(config)

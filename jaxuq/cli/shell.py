@@ -101,7 +101,7 @@ def keep_compiled_programs() -> None:
     import jax
     import platformdirs
 
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     folder = platformdirs.user_cache_path("jaxuq") / "compiled"
     with contextlib.suppress(OSError):  # Without a folder, commands only start more slowly.

@@ -87,7 +87,7 @@ class _Problem:
             values[i] = kernels.Hyperparameter(
                 part.reshape(values[i].value.shape), values[i].bounds
             )
-        kernel, noise = self._tree.unflatten(values)
+        kernel, noise = jax.tree.unflatten(self._tree, values)
         return kernel, float(noise.value)
 
     def loss(self, logs: np.ndarray) -> tuple[float, np.ndarray]:
@@ -133,7 +133,7 @@ class _Tiles:
             part, tile = slope[rows, columns], np.zeros((self._size, self._size))
             tile[: len(part), : len(part.T)] = part
             found.append(jax.tree.leaves(_pull_back(kernel, a, b, tile)))
-        return [sum(map(np.asarray, parts)) for parts in zip(*found, strict=True)]
+        return [np.sum(list(map(np.asarray, parts)), axis=0) for parts in zip(*found, strict=True)]
 
 
 @jax.jit

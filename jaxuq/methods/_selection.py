@@ -73,7 +73,7 @@ def _best(row: list["_Trial"], name: str | None, records: np.ndarray) -> Fit:
 
 @dataclasses.dataclass
 class _Trial:
-    """One seed and candidate: its runs for each fold and then the final ones, and its best state."""
+    """One seed and candidate: each fold's runs and then the final ones, and its best state."""
 
     method: Neural
     task: Task

@@ -168,7 +168,9 @@ class Auto(Method):
             else:
                 yield method.fit(own.replace(y=without_outliers(task.y, 4)))
 
-        racing, fits, scores = {name: stages(name) for name in methods}, {}, {}
+        racing = {name: stages(name) for name in methods}
+        fits: dict[str, Fit] = {}
+        scores: dict[str, float] = {}
         while racing:
             latest = devices.concurrently(lambda stage: next(stage, None), racing.values())
             fresh = {name: fit for name, fit in zip(racing, latest, strict=True) if fit}

@@ -31,7 +31,8 @@ class Ensemble(Method):
         check_count("size", size)
         member = methods.get(member)
         if isinstance(member, Ensemble):
-            member, size = member.member, size * member.size
+            size *= member.size
+            member = member.member
         if not isinstance(member, Neural):
             raise TypeError(f"an ensemble's member must be a neural method, not {member!r}")
         object.__setattr__(self, "member", dataclasses.replace(member, **settings))

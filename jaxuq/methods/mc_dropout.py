@@ -34,8 +34,10 @@ class MCDropout(Neural):
         own = isinstance(self.network, networks.MLP)
         return dataclasses.replace(self.network, dropout=self.rate) if own else self.network
 
-    def forward(self, params: Any, buffers: Any, x: Any, *mode_and_key: Any) -> networks.Output:
-        return networks.forward(self.module(), params, buffers, x, *mode_and_key, dropout=self.rate)
+    def forward(
+        self, params: Any, buffers: Any, x: Any, mode: networks.Mode = "predict", key: Any = None
+    ) -> networks.Output:
+        return networks.forward(self.module(), params, buffers, x, mode, key, dropout=self.rate)
 
     def predict_member(self, member: dict[str, Any], x: jax.Array) -> Predictive:
         def one_pass(key: jax.Array) -> jax.Array:

@@ -94,9 +94,11 @@ class Neural(Method):
         """The Flax module that runs."""
         return self.network
 
-    def forward(self, params: Any, buffers: Any, x: Any, *mode_and_key: Any) -> networks.Output:
+    def forward(
+        self, params: Any, buffers: Any, x: Any, mode: networks.Mode = "predict", key: Any = None
+    ) -> networks.Output:
         """`networks.forward` on this method's module."""
-        return networks.forward(self.module(), params, buffers, x, *mode_and_key)
+        return networks.forward(self.module(), params, buffers, x, mode, key)
 
     def train_pass(self, params: Any, buffers: Any, x: jax.Array, key: Any) -> networks.Output:
         """A forward pass in training mode, at the recipe's precision."""

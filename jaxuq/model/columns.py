@@ -166,9 +166,9 @@ def _infer(name: str, column: pd.Series, notes: list[str]) -> Column | str:
         )
     if not len(known):
         return "it is empty"
-    if _IDENTIFIER.search(name.strip()) and (known == known.round()).all():
-        if len(np.unique(known)) > 0.9 * len(known):
-            return "it looks like an identifier"
+    numbered = _IDENTIFIER.search(name.strip()) and (known == known.round()).all()
+    if numbered and len(np.unique(known)) > 0.9 * len(known):
+        return "it looks like an identifier"
     return Column(name, "number")
 
 

@@ -1,5 +1,7 @@
 """Which rows are held out together."""
 
+import itertools
+
 import numpy as np
 
 _PARTS = 10
@@ -44,7 +46,6 @@ def latest(rows: int, parts: int, share: float, groups: np.ndarray | None) -> li
         raise ValueError("holding rows out takes at least two groups")
     edges = np.linspace(start, rows, parts + 1)
     found = (
-        np.flatnonzero((a <= first_row) & (first_row < b))
-        for a, b in zip(edges, edges[1:], strict=False)
+        np.flatnonzero((a <= first_row) & (first_row < b)) for a, b in itertools.pairwise(edges)
     )
     return [fold for fold in found if len(fold)]

@@ -124,7 +124,7 @@ def _as_array(values: Any, name: str) -> np.ndarray:
         raise TypeError(f"{name} is sparse; pass {name}.toarray()")
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         elif is_frame(values) or _is_pandas(values, "Series"):
             values = values.to_numpy(float, na_value=np.nan)
         array = np.asarray(values)
@@ -172,12 +172,12 @@ def _split_off(frame: Any, *others: Any) -> tuple[Any, ...]:
 
     found, taken = list(others), []
     for index, value in enumerate(others):
-        names = [value] if isinstance(value, str) else value
-        if isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names):
-            if isinstance(value, str) or index == 0:
-                names = find(frame.columns, names)
-                found[index] = frame[names[0] if isinstance(value, str) else names]
-                taken += names
+        # Only the target can be a list of names: for groups, a list of words holds the labels.
+        listed = index == 0 and isinstance(value, list | tuple) and len(value) > 0
+        if isinstance(value, str) or (listed and all(isinstance(name, str) for name in value)):
+            names = find(frame.columns, value if listed else [value])
+            found[index] = frame[names if listed else names[0]]
+            taken += names
     target = found[0].to_frame() if _is_pandas(found[0], "Series") else found[0]
     if is_frame(target):
         taken += [n for n in target if n in frame and frame[n].equals(target[n])]

@@ -61,9 +61,10 @@ class Shift:
         chance = stats.betabinom.sf(
             flagged - 1, rows, expected, max(1, self.usual_rows + 1 - expected)
         )
+        shares = f"from {self.usual_share:.0%} to {self.epistemic_share:.0%}"
         signs = {
             "epistemic variance is higher than on held-out rows": variance > 1,
-            f"the epistemic share moved from {self.usual_share:.0%} to {self.epistemic_share:.0%}": (
+            f"the epistemic share moved {shares}": (
                 abs(share) > 1 and max(ratio, 1 / ratio) > _LEAST_SHARE_RATIO
             ),
             "inputs lie outside their range in training": outside > 1,

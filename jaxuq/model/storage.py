@@ -41,7 +41,8 @@ class UnsavedOptimizer(NamedTuple):
     def init(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError("a saved model keeps no optimiser; give the method a new Training")
 
-    update = init
+    def update(self, *args: Any, **kwargs: Any) -> Any:
+        return self.init()
 
 
 def write(file: Any, model: Any) -> Any:

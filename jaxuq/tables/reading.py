@@ -106,9 +106,8 @@ def _find_header(head: list[list[str]], header: bool | None) -> tuple[list[str |
     first = next(i for i, count in enumerate(counts) if count >= min(usual, max(2, 0.6 * usual)))
     # A line such as "Exported:,2024-01-31" gives way to a fuller header below it.
     for later in range(first + 1, min(first + 6, len(head) - 1)):
-        if counts[first] < usual <= counts[later] and _is_header(
-            head[later], head[later + 1 :], True
-        ):
+        fuller = counts[first] < usual <= counts[later]
+        if fuller and _is_header(head[later], head[later + 1 :], surely=True):
             first = later
     top, body = head[first], head[first + 1 :]
     named = _is_header(top, body) if header is None else header
@@ -116,9 +115,9 @@ def _find_header(head: list[list[str]], header: bool | None) -> tuple[list[str |
     if width > MOST_COLUMNS:
         raise ValueError(f"the table has {width:,} columns; the limit is {MOST_COLUMNS:,}")
     # R leaves the column of row names out of the header.
-    if named and body and all(len(r) == width + 1 and r[-1].strip() for r in body):
-        if all(record[0].strip() == str(row) for row, record in enumerate(body, start=1)):
-            top, width = ["", *top], width + 1
+    longer = named and body and all(len(r) == width + 1 and r[-1].strip() for r in body)
+    if longer and all(record[0].strip() == str(row) for row, record in enumerate(body, start=1)):
+        top, width = ["", *top], width + 1
     names: list[str | None] = []
     for i in range(width):
         given = top[i].strip() if named else ""
@@ -156,9 +155,10 @@ def _frame(part: list[records.Record], names: list[str | None], ragged: bool) ->
                     f"line {line} has {len(record)} cells, but the table has {width} columns"
                 )
             record[:] = (record + [""] * width)[:width]
-    if part and next(filter(None, map(str.strip, part[-1][1]))).casefold() in _TOTALS:
-        if not any(r[0].strip().casefold() in _TOTALS for _, r in part[-records.SAMPLE_LINES : -1]):
-            raise ValueError(f"line {part[-1][0]} holds totals, not a row of data; remove it")
+    ends_in_total = part and next(filter(None, map(str.strip, part[-1][1]))).casefold() in _TOTALS
+    above = part[-records.SAMPLE_LINES : -1]
+    if ends_in_total and not any(record[0].strip().casefold() in _TOTALS for _, record in above):
+        raise ValueError(f"line {part[-1][0]} holds totals, not a row of data; remove it")
     flat = pa.array(list(itertools.chain.from_iterable(r for _, r in part)), pa.string())
     columns, index = [], pd.Index([line for line, _ in part], name="line", dtype=int)
     for i, name in enumerate(names):

@@ -23,7 +23,7 @@ class Batches:
     def take(self, first: int, count: int) -> np.ndarray:
         """Row numbers for steps `first` to `first + count`, [count, size]."""
         start, skip = divmod(first, self._steps_per_block)
-        parts = []
+        parts: list[np.ndarray] = []
         while count > 0:
             parts.append(self._block(start + len(parts))[skip : skip + count])
             count, skip = count - len(parts[-1]), 0

@@ -106,7 +106,9 @@ class Trainer:
 
     def _chunk(self, first: int, rates: np.ndarray) -> np.ndarray:
         layout, count = self._layout, len(rates)
-        shared = layout.put((devices.padded(rates, self._shape[1]), np.int32([first, count])))
+        shared = layout.put(
+            (devices.padded(rates, self._shape[1]), np.array([first, count], np.int32))
+        )
         groups = layout.groups()
 
         def run(index: int) -> Any:
@@ -125,7 +127,9 @@ class Trainer:
         self.records, *leaves = arrays
         structure = jax.tree.structure(self._carries[0])
         self._carries = [
-            self._layout.put(structure.unflatten([leaf[group] for leaf in leaves]), "runs")
+            self._layout.put(
+                jax.tree.unflatten(structure, [leaf[group] for leaf in leaves]), "runs"
+            )
             for group in self._layout.groups()
         ]
 

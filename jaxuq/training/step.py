@@ -1,5 +1,6 @@
 """The compiled part of training: a run's start, and a loop of steps."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
 import chex
@@ -25,7 +26,7 @@ class Carry(NamedTuple):
     optimizer: Any
 
 
-class Objective(Protocol):
+class Objective(Hashable, Protocol):
     """What the loop needs from a method. It is hashable, and its functions are pure."""
 
     @property
