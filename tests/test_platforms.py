@@ -8,10 +8,11 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+import threadpoolctl
 from helpers import HERE, problem, python, quick
 
 import jaxuq
-from jaxuq.execution import checkpoints
+from jaxuq.execution import blas, checkpoints
 
 ON_DEVICES = """
 import jax
@@ -127,3 +128,18 @@ def test_a_killed_study_resumes_to_the_unbroken_result(tmp_path, data_dir):
     finish(start(*flags, f"--out={tmp_path}/b"))
     resumed, unbroken = (pd.read_csv(tmp_path / name / "results.csv") for name in "ab")
     pd.testing.assert_frame_equal(resumed.drop(columns="seconds"), unbroken.drop(columns="seconds"))
+
+
+def test_overlapping_fits_give_back_the_users_blas_threads():
+    def threads():
+        return {
+            i["num_threads"] for i in threadpoolctl.threadpool_info() if i["user_api"] == "blas"
+        }
+
+    jaxuq.fit(*problem(), "linear")
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        first, second = blas.one_thread(), blas.one_thread()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {2}

@@ -15,6 +15,7 @@ from jaxuq.methods.base import Method, blocks, flat, in_blocks, with_noise
 from jaxuq.predictive import Predictive
 
 MOST_ROWS = 30_000
+_THREADED_ROWS = 1_000
 _BYTES_PER_PAIR = 40  # The kernel matrix, its factor, and an eigendecomposition's workspace.
 
 
@@ -65,6 +66,9 @@ class KernelMethod(Method):
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, kernels.Kernel | None):
             raise TypeError(f"kernel must come from jaxuq.kernels; got {self.kernel!r}")
+
+    def wants_blas_threads(self, rows: int) -> bool:
+        return rows > _THREADED_ROWS
 
     def wants_scaled_inputs(self) -> bool:
         parts = jax.tree.leaves(self.kernel, is_leaf=lambda k: isinstance(k, kernels.Periodic))

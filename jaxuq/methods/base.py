@@ -96,6 +96,10 @@ class Method:
         """How many tenths of the rows to hold out, in turn."""
         return int(np.clip(np.ceil(100_000 / rows), 1, 10)) if calibrate else 0
 
+    def wants_blas_threads(self, rows: int) -> bool:
+        """True if the fit is linear algebra on the host, large enough to gain from threads."""
+        return False
+
     def wants_scaled_inputs(self) -> bool:
         """False if a setting is given in the inputs' own units."""
         return True

@@ -1,5 +1,6 @@
 """`fit`: the one pipeline from a user's rows to a model."""
 
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from jaxuq import calibration, methods, metrics
 from jaxuq.errors import check_count
-from jaxuq.execution import checkpoints
+from jaxuq.execution import blas, checkpoints
 from jaxuq.files import PathLike
 from jaxuq.methods.base import Fit, Method, Task
 from jaxuq.model import folds, inputs
@@ -99,10 +100,11 @@ def fit_seeds(
         settings["folds"] = checkpoints.digest(task.held for task in tasks)
         checkpoints.claim(folder / "settings.json", settings)
     known = {"method": method, "columns": columns, "scaling": scaling, "target": target}
-    return [
-        _assemble(task, found, calibrate, **known, targets=rows.targets, notes=tuple(notes))
-        for task, found in zip(tasks, method.fit_seeds(tasks), strict=True)
-    ]
+    with contextlib.nullcontext() if method.wants_blas_threads(len(rows.y)) else blas.one_thread():
+        return [
+            _assemble(task, found, calibrate, **known, targets=rows.targets, notes=tuple(notes))
+            for task, found in zip(tasks, method.fit_seeds(tasks), strict=True)
+        ]
 
 
 def _assemble(task: Task, found: Fit, calibrate: bool, **known: Any) -> Model:
