@@ -94,7 +94,8 @@ def measure(method: str, size: str, commands: bool) -> dict[str, float]:
         output, _, peak = process("-c", call("library", method, size))
         return json.loads(output) | {"peak_mb": peak}
     with tempfile.TemporaryDirectory() as folder:
-        csv, model, found = f"{folder}/table.csv", f"{folder}/model", {}
+        csv, model = f"{folder}/table.csv", f"{folder}/model"
+        found: dict[str, float] = {}
         process("-c", call("write_table", size, csv))
         for command in (
             ("fit", csv, "--target=y", f"--method={method}", f"--out={model}"),

@@ -45,7 +45,7 @@ def build(name: str, settings: dict[str, Any]) -> Any:
         "mc_dropout": {"rate": settings["dropout_rate"], "passes": settings["passes"]},
         "ppo": {**ppo, "entropy_weight": settings["ppo_entropy"]},
         "ppo_crps": {**ppo, "reward": "crps"},
-        "evidential": {"reg_weight": settings["reg_weight"]},
+        "evidential": {"reg_weight": settings["reg_weight"], "leverage": False},
         "ensemble": {"size": settings["ensemble_size"]},
     }
     return methods.get(name.removesuffix("_crps"), **own.get(name, {}), **common.recipe(settings))

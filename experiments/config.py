@@ -64,7 +64,11 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "test_file": None,
     },
     "evidential": _RECIPE
-    | {"seeds": 3, "methods": ("evidential", "ensemble", "mc_dropout", "gp"), "epochs": None},
+    | {
+        "seeds": 3,
+        "methods": ("evidential_head", "evidential", "ensemble", "mc_dropout", "gp"),
+        "epochs": None,
+    },
     "uci": _RECIPE
     | {
         "seeds": 1,

@@ -1,5 +1,6 @@
 """One pass that says "I don't know": evidential regression beside an ensemble, dropout and a GP."""
 
+import dataclasses
 import functools
 import timeit
 from typing import Any, NamedTuple
@@ -8,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 import jaxuq
-from jaxuq import methods, metrics, plots
-from jaxuq.training import Training
+from jaxuq import metrics, plots
 
 from . import common, data
 from .folder import Folder
@@ -41,6 +41,13 @@ def load(settings: dict[str, Any]) -> dict[str, Problem]:
     return {"cubic": cubic, "concrete": Problem(*((p[:, :-1], p[:, -1]) for p in parts))}
 
 
+def build(name: str, settings: dict[str, Any]) -> Any:
+    """A method with its defaults; evidential_head is the paper's, without jaxuq's leverage."""
+    plain = name.removesuffix("_head")
+    method = common.with_defaults(plain, settings["precision"], settings["epochs"])
+    return method if plain == name else dataclasses.replace(method, leverage=False)
+
+
 def compute(settings: dict[str, Any], problems: dict[str, Problem], folder: Folder) -> None:
     """One part for each problem and method, calibrated; and for each λ on the cubic, raw."""
 
@@ -57,11 +64,10 @@ def compute(settings: dict[str, Any], problems: dict[str, Problem], folder: Fold
 
     for problem in problems:
         for name in settings["methods"]:
-            method = common.with_defaults(name, settings["precision"], settings["epochs"])
+            method = build(name, settings)
             folder.ensure(f"{problem}-{name}", functools.partial(part, problem, name, method, True))
-    training = Training(settings["epochs"], precision=settings["precision"])
     for weight in REG_WEIGHTS:
-        method = methods.Evidential(weight, training=training)
+        method = dataclasses.replace(build("evidential_head", settings), reg_weight=weight)
         folder.ensure(f"sweep-{weight}", functools.partial(part, "cubic", "sweep", method, False))
 
 
@@ -97,7 +103,7 @@ def report(settings: dict[str, Any], problems: dict[str, Problem], folder: Folde
     further = {"false_alarms": ".2f", "unseen_flagged": ".2f", "microseconds_a_row": ".1f"}
     folder.say(f"\nMean ± standard error over {settings['seeds']} seed(s), with default settings.")
     folder.say(common.summary(results, ["problem", "method"], formats | further).to_string())
-    folder.say("\nEvidential on the cubic, uncalibrated, for each lambda:")
+    folder.say("\nThe evidential head on the cubic, uncalibrated, for each lambda:")
     formats["epistemic_share"] = ".2f"
     folder.say(common.summary(sweep, "reg_weight", formats).to_string())
     chosen = results.dropna(subset="reg_weight").groupby("problem", sort=False)["reg_weight"]
@@ -105,13 +111,13 @@ def report(settings: dict[str, Any], problems: dict[str, Problem], folder: Folde
         folder.say(f"Lambda chosen on held-out rows of {problem}: {weights.tolist()}")
 
     panels = {f"cubic-{name}": name for name in names}
-    folder.plot("cubic.png", _bands(panels, problems["cubic"], folder, columns=4)[0])
+    folder.plot("cubic.png", _bands(panels, problems["cubic"], folder, columns=3)[0])
     panels = {f"sweep-{weight}": f"λ = {weight:g}" for weight in REG_WEIGHTS}
     figure, ax = _bands(panels, problems["cubic"], folder, columns=3, spare=1)
     for part, label in panels.items():
         ax.plot(folder.arrays(part)["share"], label=label)
     ax.set(xlabel="epoch", ylabel="epistemic share", ylim=(0, 1.02))
-    ax.legend(fontsize="small")
+    ax.legend(fontsize="x-small", ncols=3, loc="lower center")
     folder.plot("sweep.png", figure)
     figure, axes = common.figure(3)
     for ax, column in zip(axes, ("auroc", "unseen_coverage", "microseconds_a_row"), strict=True):

@@ -57,6 +57,12 @@ def test_text_and_nullable_types_give_the_same_fit():
         np.testing.assert_allclose(MODEL.predict(frame).mean(), MEAN)
 
 
+def test_a_full_stop_or_full_width_letters_make_no_new_category():
+    typed = FRAME.replace({"town": {"Leeds": "Leeds.", "York": "Ｙｏｒｋ"}})
+    np.testing.assert_array_equal(MODEL.predict(typed).mean(), MEAN)
+    assert (cells.number("２０．５"), cells.number("10²")) == (20.5, None)
+
+
 def test_the_target_is_never_an_input():
     assert len(jaxuq.fit(FRAME, FRAME["price"], "linear").columns) == 4
 

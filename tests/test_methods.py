@@ -120,6 +120,13 @@ def test_doubt_grows_away_from_the_data(name):
     assert np.median(far) > 10 * np.median(near)
 
 
+def test_evidential_doubts_both_sides_of_the_cubic():
+    x = np.linspace(-4, 4, 300)
+    y = x**3 + np.random.default_rng(0).normal(0, 3, 300)
+    doubt = jaxuq.fit(x, y, "evidential").predict([-7, 0, 7]).epistemic_variance()
+    assert min(doubt[0], doubt[2]) > 10 * doubt[1]
+
+
 @pytest.mark.parametrize("name", ["auto", "log_std", "log_var", "student_t", "evidential"])
 def test_the_spread_follows_the_noise(name):
     assert np.corrcoef(fitted(name).predict(X).stddev(), X[:, 1])[0, 1] > 0.6

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
+from jaxuq.methods._last_layer import LastLayer, design
 from jaxuq.methods.base import Task, with_noise
 from jaxuq.methods.point import Point
 from jaxuq.networks import Output
@@ -21,10 +21,9 @@ class Laplace(Point):
     """
 
     def finish(self, member: dict[str, Any], task: Task, rows: np.ndarray) -> dict[str, Any]:
-        features, weight, noise = self._residuals(member, task, rows)
-        design = np.sqrt(weight)[:, None] * np.pad(features, ((0, 0), (0, 1)), constant_values=1)
-        eigenvalues, basis = np.linalg.eigh(design.T @ design)
-        curvature = np.maximum(eigenvalues, 0)[:, None] / noise
+        layer = LastLayer.measure(self, member, task, rows)
+        (eigenvalues, basis), noise = layer.spectrum(), layer.noise
+        curvature = eigenvalues[:, None] / noise
         head = member["params"]["head"]
         size = (head["kernel"] ** 2).sum(0) + head["bias"] ** 2 + 1e-12
         precision = np.ones_like(noise)
@@ -34,6 +33,5 @@ class Laplace(Point):
         return {name: value.astype(np.float32) for name, value in found.items()}
 
     def distribution(self, output: Output, member: dict[str, Any]) -> Predictive:
-        design = jnp.pad(output.features, ((0, 0), (0, 1)), constant_values=1)
-        latent = (design @ member["basis"]) ** 2 @ member["spread"]
+        latent = (design(output.features) @ member["basis"]) ** 2 @ member["spread"]
         return with_noise(output.raw, latent, member["noise"])

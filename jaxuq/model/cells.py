@@ -18,6 +18,8 @@ _GRAMMARS = {
     )
     for mark, other in (".,", ",.")
 }
+# As East Asian keyboards type them. NFKC would also turn 10² into 102.
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _DAY_AND_MONTH = r"^(\d{1,2})([./-])(\d{1,2})[./-](?:\d{4}|\d{2})(?!\d)"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
@@ -37,6 +39,7 @@ def label(cell: Any) -> str:
     text = _tidy(cell)
     if (value := number(text)) is not None and len(text) < 16 and not np.isnan(value):
         return f"{value:.15g}"
+    text = text.removesuffix(".")
     folded = text.casefold()
     # In a short code, such as the genotypes Aa and aa, case may be the meaning.
     return "" if folded in _NO_VALUE else text if len(text) < 3 and folded != "no" else folded
@@ -173,4 +176,4 @@ def _since_1970(moments: pd.Series) -> np.ndarray:
 
 
 def _tidy(cell: Any) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    return " ".join(unicodedata.normalize("NFC", str(cell)).translate(_FULL_WIDTH).split())
