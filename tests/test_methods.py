@@ -99,6 +99,11 @@ def test_few_unshifted_rows_are_flagged_and_far_ones_are(name):
     assert shift.unfamiliar.mean() > 0.95 and shift.drifted
 
 
+@pytest.mark.parametrize("name", ["auto", "ensemble", "gp"])
+def test_the_training_rows_are_no_drift(name):
+    assert not fitted(name).check_shift(problem()[0]).drifted
+
+
 def test_every_method_reloads_identically_in_a_fresh_process(tmp_path):
     for name in methods.NAMES:
         fitted(name).save(tmp_path / name)

@@ -59,7 +59,7 @@ class Comparison:
 
 def usual_methods(rows: int) -> list[str]:
     """The methods that `compare` runs unless told otherwise."""
-    return ["auto", "ensemble", "gp" if rows <= _EXACT_GP_ROWS else "sparse_gp"]
+    return ["auto", "log_std", "gp" if rows <= _EXACT_GP_ROWS else "sparse_gp"]
 
 
 def compare(

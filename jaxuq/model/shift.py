@@ -62,10 +62,12 @@ class Shift:
             flagged - 1, rows, expected, max(1, self.usual_rows + 1 - expected)
         )
         shares = f"from {self.usual_share:.0%} to {self.epistemic_share:.0%}"
+        # Rows that the model trained on lower the share only by lowering the epistemic variance.
+        moved = share > 1 or (share < -1 and variance > -1)
         signs = {
             "epistemic variance is higher than on held-out rows": variance > 1,
             f"the epistemic share moved {shares}": (
-                abs(share) > 1 and max(ratio, 1 / ratio) > _LEAST_SHARE_RATIO
+                moved and max(ratio, 1 / ratio) > _LEAST_SHARE_RATIO
             ),
             "inputs lie outside their range in training": outside > 1,
             f"{flagged / rows:.0%} of rows are unfamiliar": (
