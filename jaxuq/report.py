@@ -63,6 +63,9 @@ def _section(comparison: Comparison, output: int) -> dict[str, Any]:
         prediction = comparison.predictions[name][:, output]
         plots.calibration(prediction, y, label=name, ax=axes["calibration"])
         plots.error_curve(prediction, y, label=name, oracle=False, ax=axes["error_curve"])
+    # A far worse method would flatten the others' curves.
+    if table["rmse"].max() > 3 * table["rmse"].min() > 0:
+        axes["error_curve"].set_yscale("log")
     best = comparison.predictions[table.index[0]][:, output]
     plots.intervals(best, y, name=target[:50], ax=axes["intervals"])
     return {
