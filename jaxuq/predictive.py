@@ -20,6 +20,23 @@ _FIELDS = ("weights", "loc", "scale", "df", "epistemic_share", "mode_offset")
 _BLOCK_ELEMENTS = 1 << 15  # Temporaries of this size stay in the processor's cache.
 
 
+def _by_blocks(moment: Callable[["Predictive"], Any]) -> Callable[["Predictive"], Any]:
+    """Keeps the temporaries of a moment small, for many host rows."""
+
+    @functools.wraps(moment)
+    def method(self: "Predictive") -> Any:
+        if (
+            not isinstance(self.loc, np.ndarray)
+            or self.loc.size <= _BLOCK_ELEMENTS
+            or not self.shape
+        ):
+            return moment(self)
+        step = max(1, _BLOCK_ELEMENTS // self.loc[0].size)
+        return np.concatenate([moment(self[at : at + step]) for at in range(0, len(self), step)])
+
+    return method
+
+
 @functools.partial(
     jax.tree_util.register_dataclass, data_fields=_FIELDS, meta_fields=["conformal_scores"]
 )
@@ -137,11 +154,13 @@ class Predictive:
             chosen = chosen.replace(conformal_scores=conformal.Scores(scores.values[:, index[-1]]))
         return chosen
 
+    @_by_blocks
     def mean(self) -> Any:
         """Σ w μ, [*shape]."""
         # Relative to one component, so that a large offset does not magnify rounding in w.
         return self.loc[..., 0] + (self.weights * (self.loc - self.loc[..., :1])).sum(-1)
 
+    @_by_blocks
     def variance(self) -> Any:
         """Aleatoric plus epistemic variance, [*shape]."""
         return (self.weights * self._component_variance()).sum(-1) + self._spread(self.loc)
@@ -150,11 +169,13 @@ class Predictive:
         """The square root of `variance`, [*shape]."""
         return self.variance() ** 0.5
 
+    @_by_blocks
     def aleatoric_variance(self) -> Any:
         """Noise that more rows would not remove: Σ w ((1 − share) σ² + offset²), [*shape]."""
         within = self._component_variance(1 - self.epistemic_share)
         return (self.weights * (within + self._offset() ** 2)).sum(-1)
 
+    @_by_blocks
     def epistemic_variance(self) -> Any:
         """Doubt about the function: Σ w (share σ² + (μ − offset − mean)²), [*shape]."""
         within = self.weights * self._component_variance(self.epistemic_share)

@@ -1,9 +1,11 @@
 """The one place that knows about cores, devices, sharding and other machines."""
 
+import ctypes
 import dataclasses
 import functools
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -20,6 +22,7 @@ PLATFORMS = ("cpu", "gpu", "tpu")
 _CPU_GROUP_FLOPS = 4e6  # Past this much work in a step, a wider vmap gains nothing on a CPU.
 _SMALLEST_BATCH_SHARD = 128
 _SMALLEST_BLOCK = 16
+_ALIGNMENT = 64  # Bytes.
 
 
 def start(
@@ -210,10 +213,23 @@ def map_rows(program: Callable[[Any, Any], T], state: Any, x: np.ndarray, passes
 
 
 def padded(rows: np.ndarray, size: int) -> np.ndarray:
-    """Rows in the 32-bit type that devices compute in, followed by zeros up to `size`."""
-    block = np.zeros((size, *rows.shape[1:]), np.int32 if rows.dtype.kind == "i" else np.float32)
+    """Rows in the 32-bit type that devices compute in, followed by zeros up to `size`.
+
+    The result is aligned so that a CPU device uses it in place, and may be `rows` itself.
+    """
+    dtype, shape = np.int32 if rows.dtype.kind == "i" else np.float32, (size, *rows.shape[1:])
+    if (rows.dtype, rows.shape) == (dtype, shape) and rows.ctypes.data % _ALIGNMENT == 0:
+        return rows
+    room = np.zeros(math.prod(shape) + _ALIGNMENT // 4, dtype)
+    block = room[-room.ctypes.data % _ALIGNMENT // 4 :][: math.prod(shape)].reshape(shape)
     block[: len(rows)] = rows
     return block
+
+
+def release_memory() -> None:
+    """Hands freed memory back; glibc keeps each thread's, which adds up to a gigabyte in a fit."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _in_shares(block: Callable[[int], T], rows: int, size: int) -> Iterator[T]:

@@ -157,6 +157,8 @@ class Auto(Method):
         # With one fold of the latest rows, the final networks must be new ones that see them.
         members = max(2 * task.time_ordered, round(self.effort**0.5 * (len(task.y) < _FEW_ROWS)), 1)
 
+        shared = devices.padded(task.x, len(task.x))  # One copy for all networks.
+
         def stages(name: str) -> Iterator[Fit]:
             own = task.replace(
                 seed=(*task.seed, list(methods).index(name)),
@@ -164,7 +166,7 @@ class Auto(Method):
                 folder=task.folder and task.folder / name.replace(" ", "-"),
             )
             if isinstance(method := methods[name], Neural):
-                yield from (fits[0] for fits in method.cycles([own], members))
+                yield from (fits[0] for fits in method.cycles([own.replace(x=shared)], members))
             else:
                 yield method.fit(own.replace(y=without_outliers(task.y, 4)))
 

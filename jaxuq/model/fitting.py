@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxuq import calibration, methods, metrics
 from jaxuq.errors import check_count
-from jaxuq.execution import blas, checkpoints
+from jaxuq.execution import blas, checkpoints, devices
 from jaxuq.files import PathLike
 from jaxuq.methods.base import Fit, Method, Task
 from jaxuq.model import folds, inputs
@@ -17,6 +17,8 @@ from jaxuq.model.model import Model
 from jaxuq.model.scaling import InputScaling, TargetScaling
 from jaxuq.model.shift import Reference
 from jaxuq.predictive import Predictive
+
+_LARGE = 1 << 20
 
 
 def fit(x: Any, y: Any, method: str | Method = "auto", *, seed: int = 0, **options: Any) -> Model:
@@ -101,10 +103,13 @@ def fit_seeds(
         checkpoints.claim(folder / "settings.json", settings)
     known = {"method": method, "columns": columns, "scaling": scaling, "target": target}
     with contextlib.nullcontext() if method.wants_blas_threads(len(rows.y)) else blas.one_thread():
-        return [
+        models = [
             _assemble(task, found, calibrate, **known, targets=rows.targets, notes=tuple(notes))
             for task, found in zip(tasks, method.fit_seeds(tasks), strict=True)
         ]
+    if shared[0].size > _LARGE:
+        devices.release_memory()
+    return models
 
 
 def _assemble(task: Task, found: Fit, calibrate: bool, **known: Any) -> Model:

@@ -167,6 +167,7 @@ def _compile(objective: Objective, mesh: Any, shape: tuple[int, int, int], data:
     # The start runs once, so optimising it would take longer than it saves.
     jobs = zip(pair, (devices.unoptimized(), None), strict=True)
     begin, advance = devices.concurrently(lambda j: j[0][0].lower(*j[0][1]).compile(j[1]), jobs)
+    devices.release_memory()
     return begin, advance, lambda: "".join(f.lower(*args).as_text() for f, args in pair)
 
 
