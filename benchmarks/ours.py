@@ -8,6 +8,7 @@ import jax
 
 import jaxuq
 from benchmarks import workloads as w
+from jaxuq.cli import shell
 
 Job = Callable[[], str]
 _RAW: dict[str, Any] = {"calibrate": False, "scale_inputs": False, "scale_target": False}
@@ -60,6 +61,8 @@ def gp(rows: int | None = None) -> Job:
 def study() -> Job:
     """The five published methods, one seed, with the runner's tables and plots."""
     from jaxuq_experiments.run import Config, run
+
+    shell.collect_rarely()  # As the command does; its compilation cache stays off.
 
     def job() -> str:
         names = ("point", "log_std", "log_var", "mc_dropout", "ppo")

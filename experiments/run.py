@@ -40,6 +40,7 @@ def run(config: Config) -> Any:
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Parses the command line, and runs."""
+    shell.collect_rarely()
     with shell.one_line_errors("jaxuq-experiment"):
         config = shell.parse(Config, sys.argv[1:] if argv is None else argv, USAGE)
         config.settings()

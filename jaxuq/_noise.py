@@ -20,8 +20,9 @@ def bits(key: jax.Array, shape: Sequence[int], stream: int = 0) -> jax.Array:
 def normal(key: jax.Array, shape: Sequence[int]) -> jax.Array:
     """Standard normal values, in float32."""
     uniform = ((bits(key, shape) >> 9).astype(jnp.float32) + 0.5) / 2**22 - 1
-    # The barrier keeps XLA from computing them anew in each consumer.
-    return jax.lax.optimization_barrier(math.sqrt(2) * jax.lax.erf_inv(uniform))
+    # XLA's CPU backend ignores barriers, and would compute these anew in each consumer unless they
+    # end in a costly operation; so this divides by √½ in a form that it cannot fold.
+    return jax.lax.erf_inv(uniform) / (math.sqrt(0.5) + 0 * uniform)
 
 
 def _mix(word: jax.Array) -> jax.Array:

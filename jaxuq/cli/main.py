@@ -18,6 +18,7 @@ _COMMANDS: dict[str, tuple[type, str]] = {
 def main(argv: Sequence[str] | None = None) -> None:
     """Runs `jaxuq COMMAND ...`."""
     command, *rest = (sys.argv[1:] if argv is None else argv) or [""]
+    shell.collect_rarely()
     with shell.one_line_errors("jaxuq"):
         if command in ("--help", "-h", "help"):
             print("Uncertainty for regression. Each command has its own --help.\n")

@@ -1,7 +1,9 @@
 """What every command shares: absl flags from a dataclass, one-line errors, a compile cache."""
 
+import atexit
 import contextlib
 import dataclasses
+import gc
 import os
 import sys
 import types
@@ -94,6 +96,12 @@ def one_line_errors(program: str) -> Iterator[None]:
             f"{name}: {getattr(error, 'strerror', '')}" if name else str(error) or "out of memory"
         )
         raise SystemExit(f"{program}: error: {' '.join(text.splitlines())}") from None
+
+
+def collect_rarely() -> None:
+    """Imports and tracing make many lasting objects; scanning them is a fifth of a short run."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def keep_compiled_programs() -> None:
