@@ -4,6 +4,9 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from jaxuq.cli import shell
+
+shell.collect_rarely()
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
 )

@@ -128,7 +128,7 @@ def test_doubt_grows_away_from_the_data(name):
 def test_evidential_doubts_both_sides_of_the_cubic():
     x = np.linspace(-4, 4, 300)
     y = x**3 + np.random.default_rng(0).normal(0, 3, 300)
-    doubt = jaxuq.fit(x, y, "evidential").predict([-7, 0, 7]).epistemic_variance()
+    doubt = jaxuq.fit(x, y, methods.Evidential(0.01)).predict([-7, 0, 7]).epistemic_variance()
     assert min(doubt[0], doubt[2]) > 10 * doubt[1]
 
 
