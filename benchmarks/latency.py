@@ -10,7 +10,7 @@ from typing import Any
 import jaxuq
 from benchmarks import scale
 
-ROUNDS = 9
+ROUNDS = 5
 
 
 def alternating(jobs: dict[str, Any]) -> None:

@@ -67,7 +67,9 @@ def study() -> Job:
     def job() -> str:
         names = ("point", "log_std", "log_var", "mc_dropout", "ppo")
         with tempfile.TemporaryDirectory() as out:
-            results = run(Config(study="concrete", out=out, seeds=1, methods=names))
+            results = run(
+                Config(study="concrete", out=out, seeds=1, methods=names, dropout_rate=w.DROPOUT)
+            )
         return f"MSE {results['test_mse'].mean():.4f}"
 
     return job

@@ -32,7 +32,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "target_scale": 100.0,
         "split_seed": 42,
         "test_share": 0.3,
-        "dropout_rate": 0.3,
+        # The author's 0.3 trains on the mean of ten passes; one pass is as noisy at about 0.05.
+        "dropout_rate": 0.05,
         "passes": 30,
         "ensemble_size": 5,
         "reg_weight": 0.01,
