@@ -106,7 +106,7 @@ def report(settings: dict[str, Any], problems: dict[str, Problem], folder: Folde
     folder.say("\nThe evidential head on the cubic, uncalibrated, for each lambda:")
     formats["epistemic_share"] = ".2f"
     folder.say(common.summary(sweep, "reg_weight", formats).to_string())
-    chosen = results.dropna(subset="reg_weight").groupby("problem", sort=False)["reg_weight"]
+    chosen = results[results["method"] == "evidential"].groupby("problem", sort=False)["reg_weight"]
     for problem, weights in chosen:
         folder.say(f"Lambda chosen on held-out rows of {problem}: {weights.tolist()}")
 
