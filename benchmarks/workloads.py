@@ -4,6 +4,7 @@ import os
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 HIDDEN, EPOCHS, BATCH, RATE = (64, 64, 64, 64), 2_000, 256, 1e-4
 MEMBERS, DROPOUT, PASSES, DROPOUT_ROWS = 10, 0.3, 30, 100_000
@@ -56,7 +57,7 @@ def many_rows() -> np.ndarray:
     return np.resize(concrete().x_test, (DROPOUT_ROWS, 8)).astype(np.float32)
 
 
-def mse(mean: np.ndarray, rows: Rows) -> str:
+def mse(mean: ArrayLike, rows: Rows) -> str:
     """The quality of a test prediction, as text."""
     return f"MSE {np.mean((np.ravel(mean) - rows.y_test) ** 2):.4f}"
 

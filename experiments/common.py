@@ -1,6 +1,5 @@
 """What the studies share: recipes from flags, stored predictions, summaries and figures."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import pandas as pd
 
 from jaxuq import Predictive, methods
 from jaxuq.networks import MLP
+from jaxuq.storage import values
 from jaxuq.training import Training
 
 
@@ -26,32 +26,31 @@ def recipe(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def with_defaults(name: str, precision: str, epochs: int | None = None, effort: float = 1) -> Any:
+def with_defaults(name: str, precision: Any, epochs: int | None = None, effort: float = 1) -> Any:
     """A named method with its own defaults, but for what the flags say."""
     method = methods.get(name)
     if name == "auto":
-        return dataclasses.replace(method, effort=effort, precision=precision)  # type: ignore[type-var]
+        return methods.Auto(effort, precision)
     if isinstance(getattr(method, "member", method), methods.Neural):
         return methods.get(name, training=Training(epochs, precision=precision))
     return method
 
 
 def as_arrays(prediction: Predictive) -> dict[str, np.ndarray]:
-    """A prediction's fields, for a part's file."""
-    return {name: value for name, value in vars(prediction).items() if value is not None}
+    """A prediction as an entry of a part's file."""
+    return {"prediction": np.frombuffer(values.to_bytes(prediction), np.uint8)}
 
 
 def as_prediction(arrays: dict[str, np.ndarray]) -> Predictive:
     """The inverse of `as_arrays`."""
-    fields: Any = {field.name: arrays.get(field.name) for field in dataclasses.fields(Predictive)}
-    return Predictive(**fields)
+    return values.from_bytes(arrays["prediction"].tobytes())
 
 
 def summary(results: pd.DataFrame, by: Any, formats: dict[str, str]) -> pd.DataFrame:
     """Each column's mean and standard error, as text in its format."""
 
-    def describe(values: pd.Series) -> str:
-        form, mean, error = formats[str(values.name)], values.mean(), values.sem()
+    def describe(column: pd.Series) -> str:
+        form, mean, error = formats[str(column.name)], column.mean(), column.sem()
         if np.isnan(mean):
             return "-"
         return f"{mean:{form}}" + ("" if np.isnan(error) else f" ± {error:{form}}")

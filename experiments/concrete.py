@@ -8,7 +8,6 @@ import pandas as pd
 
 import jaxuq
 from jaxuq import methods, metrics, plots
-from jaxuq.execution import devices
 
 from . import common, data
 from .folder import Folder
@@ -72,7 +71,7 @@ def compute(settings: dict[str, Any], split: Split, folder: Folder) -> None:
     built = {name: build(name, settings) for name in settings["methods"]}
     # The slowest start first, so that no core idles at the end.
     order = sorted(built, key=lambda name: (not name.startswith("ppo"), name != "ensemble"))
-    devices.concurrently(lambda name: folder.ensure(name, functools.partial(part, name)), order)
+    jaxuq.Runtime().map(lambda name: folder.ensure(name, functools.partial(part, name)), order)
 
 
 def report(settings: dict[str, Any], split: Split, folder: Folder) -> pd.DataFrame:

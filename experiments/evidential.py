@@ -86,7 +86,7 @@ def _score(model: jaxuq.Model, problem: Problem) -> dict[str, Any]:
         "microseconds_a_row": min(timeit.repeat(lambda: model.predict(many), number=1, repeat=3))
         * (1e6 / _TIMED_ROWS),
     }
-    if model.reference.folds:
+    if model.can_check_shift:
         found["false_alarms"] = model.check_shift(x).unfamiliar.mean()
         found["unseen_flagged"] = model.check_shift(far_x).unfamiliar.mean()
     return found

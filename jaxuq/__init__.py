@@ -7,62 +7,91 @@ Every name loads on first use, so that `import jaxuq.losses` costs no more than 
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+import importlib.util
+from typing import TYPE_CHECKING
+
+from jaxuq.errors import DataWarning, DivergenceError
+from jaxuq.registry import register
+from jaxuq.version import VERSION
 
 if TYPE_CHECKING:
-    from jaxuq.errors import DataWarning, DivergenceError
-    from jaxuq.model.comparison import compare
+    from jaxuq import (
+        conformal,
+        distributions,
+        functional,
+        kernels,
+        likelihoods,
+        losses,
+        methods,
+        metrics,
+        networks,
+        optimizers,
+        plots,
+        report,
+        tables,
+        testing,
+        training,
+    )
+    from jaxuq.comparison import compare
+    from jaxuq.conformal import conformalize
+    from jaxuq.distributions import Predictive
+    from jaxuq.execution.runtime import Runtime
     from jaxuq.model.fitting import fit, fit_seeds
     from jaxuq.model.model import Model, load
-    from jaxuq.predictive import Predictive
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "DataWarning",
     "DivergenceError",
     "Model",
     "Predictive",
+    "Runtime",
     "compare",
+    "conformal",
+    "conformalize",
+    "distributions",
     "fit",
     "fit_seeds",
-    "load",
-]
-
-_HOMES = {
-    "DataWarning": "errors",
-    "DivergenceError": "errors",
-    "Model": "model.model",
-    "Predictive": "predictive",
-    "compare": "model.comparison",
-    "fit": "model.fitting",
-    "fit_seeds": "model.fitting",
-    "load": "model.model",
-}
-_MODULES = (
-    "conformal",
-    "execution",
-    "files",
+    "functional",
     "kernels",
+    "likelihoods",
+    "load",
     "losses",
     "methods",
     "metrics",
     "networks",
     "optimizers",
     "plots",
+    "register",
     "report",
-    "sklearn",
     "tables",
+    "testing",
     "training",
-)
+]
+
+_HOMES = {
+    "Model": "model.model",
+    "Predictive": "distributions",
+    "Runtime": "execution.runtime",
+    "compare": "comparison",
+    "conformalize": "conformal",
+    "fit": "model.fitting",
+    "fit_seeds": "model.fitting",
+    "load": "model.model",
+}
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> object:
     if name in _HOMES:
         return getattr(importlib.import_module(f"jaxuq.{_HOMES[name]}"), name)
-    if name in _MODULES:
+    if name.isidentifier() and importlib.util.find_spec(f"jaxuq.{name}"):
         return importlib.import_module(f"jaxuq.{name}")
     raise AttributeError(f"module 'jaxuq' has no attribute {name!r}")
 
 
+if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+    __getattr__ = _load
+
+
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_MODULES])
+    return __all__

@@ -1,24 +1,54 @@
-"""Correcting the width and tails of predictions, from rows that training did not see.
-
-Everything here takes predictions and targets [n, outputs] and weights [n], in scaled units.
-"""
+"""Correcting the width and tails of predictions, from rows that training did not see."""
 
 import dataclasses
-from typing import Any
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from jaxuq import _special, conformal
-from jaxuq._special import namespace
-from jaxuq.predictive import Predictive
+from jaxuq import special
+from jaxuq.arrays import Array, Numeric, as_rank, evenly_spaced, namespace
+from jaxuq.distributions import LocationScale, Predictive
+from jaxuq.distributions.conformalized import Scores
+from jaxuq.priors import Prior, maximize_posterior
+from jaxuq.records import record, static
 
-MOST_ROWS = 5_000
-_LEAST_SCALE = 1e-7  # Float32 networks cannot resolve less.
-_HEAVIEST_TAIL = 1 / 3
+MOST_ROWS = 5_000  # More would hardly change four numbers.
+_LEAST_SCALE = 1e-7  # Of a standardised target; float32 networks cannot resolve less.
 _COVERAGE_BAND = (0.885, 0.91)
+_LEAST_STRETCH = 0.1
+_STRETCH_ROUNDS = 3  # A mixture's intervals widen less than its components do.
+_TAIL_UNIT = 0.1  # The search works best when its values are of one size.
+_PRIORS = {
+    "log_aleatoric": Prior(mean=0, std=1, low=-9, high=9, start=0),
+    "log_epistemic": Prior(mean=0, std=0.5, low=-0.7, high=3, start=0),
+    "log_floor": Prior(mean=-1, std=2, low=-6, high=3, start=-0.7),  # In typical errors.
+    "tail": Prior(mean=0, std=2, low=0, high=10 / 3, start=0.5),
+}
+# The grid of `quick_score`: floors relative to the median variance, and widths to the median error.
+_QUICK_FLOORS, _QUICK_WIDTHS, _QUICK_DF = (0.0, 0.3, 3.0), (1.1, 1.35, 1.7), 5.0
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+class HeldOut(NamedTuple):
+    """Predictions and targets [n, outputs] of rows that a fit did not see, and weights [n]."""
+
+    prediction: Predictive
+    y: np.ndarray
+    weight: np.ndarray
+
+    def thinned(self, most: int = MOST_ROWS) -> "HeldOut":
+        """Evenly spaced rows, with weights of mean one."""
+        rows = evenly_spaced(len(self.y), most)
+        weight = self.weight[rows]
+        return HeldOut(self.prediction[rows], self.y[rows], weight / weight.mean())
+
+    def outputs(self) -> list["HeldOut"]:
+        """One for each output, with predictions and targets [n]."""
+        columns = range(self.y.shape[1])
+        return [HeldOut(self.prediction[:, i], self.y[:, i], self.weight) for i in columns]
+
+
+@record("jaxuq.Calibration")
 class Calibration:
     """A correction for each output. It leaves the mean where it was.
 
@@ -28,99 +58,105 @@ class Calibration:
       floor: a noise scale added in quadrature, which gives noise to methods that have none.
       tail: added to each component's 1 / degrees of freedom.
       stretch: a last factor on every component's scale, which sets the coverage.
+      df_range: the degrees of freedom stay within it.
     """
 
-    aleatoric: Any
-    epistemic: Any
-    floor: Any
-    tail: Any
-    stretch: Any = 1.0
+    aleatoric: Numeric
+    epistemic: Numeric
+    floor: Numeric
+    tail: Numeric
+    stretch: Numeric = 1.0
+    df_range: tuple[float, float] = static(default=(3.0, 1e6))
 
-    def apply(self, raw: Predictive) -> Predictive:
+    def __call__(self, raw: Predictive) -> Predictive:
         """The corrected prediction."""
-        xp = namespace(raw.loc)
-        noise, doubt, floor, tail, stretch = (np.asarray(v)[..., None] for v in vars(self).values())
-        mean = raw.mean()[..., None]
-        offset = 0 if raw.mode_offset is None else raw.mode_offset
-        doubted = (doubt * raw.scale) ** 2 * raw.epistemic_share
-        squared = doubted + (noise * raw.scale) ** 2 * (1 - raw.epistemic_share) + floor**2
+        fields = (self.aleatoric, self.epistemic, self.floor, self.tail, self.stretch)
+        spread = raw.spread_members(as_rank(self.epistemic, raw.ndim))
+        return spread.map_components(self._correct, *(as_rank(f, raw.ndim) for f in fields))
+
+    def _correct(
+        self,
+        raw: Predictive,
+        aleatoric: Array,
+        epistemic: Array,
+        floor: Array,
+        tail: Array,
+        stretch: Array,
+    ) -> Predictive:
+        if not isinstance(raw, LocationScale):  # Another family keeps its shape, and only widens.
+            _, noise, latent = raw.moments()
+            wanted = aleatoric**2 * noise + epistemic**2 * latent + floor**2
+            return raw.stretch(stretch * (wanted / (noise + latent + 1e-30)) ** 0.5)
+        xp, (fewest, most) = namespace(raw.loc, aleatoric), self.df_range
+        latent = (epistemic * raw.scale) ** 2 * raw.epistemic_share
+        squared = latent + (aleatoric * raw.scale) ** 2 * (1 - raw.epistemic_share) + floor**2
         inverse_df = tail + (xp.zeros_like(raw.loc) if raw.df is None else 1 / raw.df)
-        return raw.replace(
-            loc=mean + doubt * (raw.loc - offset - mean) + offset,
-            scale=stretch * xp.sqrt(squared),
-            df=1 / xp.clip(inverse_df, 1e-6, _HEAVIEST_TAIL),
-            epistemic_share=doubted / squared,
-        )
+        df = 1 / xp.clip(inverse_df, 1 / most, 1 / fewest)
+        return LocationScale(raw.loc, stretch * xp.sqrt(squared), df, latent / squared)
 
 
-def fit(raw: Predictive, y: np.ndarray, weight: np.ndarray) -> Calibration:
+def fit(held_out: HeldOut) -> Calibration:
     """Maximises the likelihood under weak priors, then nudges 90% intervals to cover 90%."""
-    raw, y, weight = thinned(raw, y, weight)
-    columns = [_fit_output(raw[:, i], y[:, i], weight) for i in range(y.shape[1])]
-    return Calibration(*np.array(columns).T)
+    outputs = [_fit_output(output) for output in held_out.thinned().outputs()]
+    return jax.tree.map(lambda *values: np.array(values, float), *outputs)
 
 
-def quick_score(raw: Predictive, y: np.ndarray, weight: np.ndarray) -> float:
+def quick_score(held_out: HeldOut) -> float:
     """A cheap stand-in for the quality after calibration, in nats; lower is better.
 
     It is the mean of two losses: the Student-t NLL of the errors at the best width on a grid,
     and the log of their mean size. Only means and variances enter, so that spikes at repeated
     targets cannot win.
     """
-    raw, y, weight = thinned(raw, y, weight)
-    error, variance = y - raw.mean(), raw.variance() + _LEAST_SCALE**2
-    shape = variance / np.median(variance, axis=0)
+    raw, y, weight = held_out.thinned()
+    mean, aleatoric, epistemic = raw.moments()
+    error, variance = y - mean, aleatoric + epistemic + _LEAST_SCALE**2
     losses = []
-    for floor in (0.0, 0.3, 3.0):
-        relative = np.sqrt(shape + floor)
+    for floor in _QUICK_FLOORS:
+        relative = np.sqrt(variance / np.median(variance, axis=0) + floor)
         typical = np.median(np.abs(error) / relative, axis=0) + _LEAST_SCALE
-        for factor in (1.1, 1.35, 1.7):
-            scale = factor * typical * relative
-            losses.append(weight @ (np.log(scale) - _special.log_density(error / scale, 5.0)))
+        for width in _QUICK_WIDTHS:
+            scale = width * typical * relative
+            losses.append(weight @ (np.log(scale) - special.log_density(error / scale, _QUICK_DF)))
     size = np.log(weight @ np.abs(error) ** 1.5 / len(y) + _LEAST_SCALE**1.5) / 1.5
     return float(np.mean(np.min(losses, axis=0) / len(y) + size) / 2)
 
 
-def thinned(raw: Predictive, y: np.ndarray, weight: np.ndarray) -> Any:
-    """Evenly spaced rows, few enough to fit quickly, with weights of mean one."""
-    rows = np.linspace(0, len(y) - 1, min(len(y), MOST_ROWS)).round().astype(int)
-    return raw[rows], y[rows], weight[rows] / weight[rows].mean()
-
-
-def _fit_output(raw: Predictive, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    from scipy import optimize
-
+def _fit_output(held_out: HeldOut) -> Calibration:
+    raw, y, weight = held_out
     error = np.abs(y - raw.mean())
-    typical = max(np.median(error), 0.05 * error.mean(), _LEAST_SCALE)
-    # Few rows leave the width itself in doubt, which is what a Student-t expresses.
-    least_tail = 0.0 if raw.df is not None else 1 / max(len(y), 3)
+    typical = max(float(np.median(error)), 0.05 * error.mean(), _LEAST_SCALE)
+    components, priors = raw[:1]._components(), dict(_PRIORS)
+    if components is None or components.df is None:
+        # Few rows leave the width itself uncertain, which is what a Student-t expresses.
+        priors["tail"] = priors["tail"]._replace(low=1 / max(len(y), 3) / _TAIL_UNIT)
 
-    def decode(free: np.ndarray) -> np.ndarray:
-        return np.array([*np.exp(free[:2]), typical * np.exp(free[2]), free[3] / 10])
+    def decode(values: dict[str, float]) -> Calibration:
+        return Calibration(
+            aleatoric=np.exp(values["log_aleatoric"]),
+            epistemic=np.exp(values["log_epistemic"]),
+            floor=typical * np.exp(values["log_floor"]),
+            tail=_TAIL_UNIT * values["tail"],
+        )
 
-    def loss(free: np.ndarray) -> float:
-        fitted = weight @ Calibration(*decode(free)).apply(raw).log_prob(y)
-        prior = free[0] ** 2 + 4 * free[1] ** 2 + ((free[2] + 1) / 2) ** 2 + (free[3] / 2) ** 2
-        return (prior / 2 - fitted) / len(y)
+    def log_likelihood(values: dict[str, float]) -> float:
+        return float(weight @ decode(values)(raw).log_prob(y))
 
-    bounds = [(-9, 9), (-0.7, 3), (-6, 3), (10 * least_tail, 10 * _HEAVIEST_TAIL)]
-    start = [0, 0, -0.7, max(0.5, 10 * least_tail)]
-    best = decode(optimize.minimize(loss, start, bounds=bounds, tol=1e-5).x)
-    stretch = 1.0
-    # A mixture's intervals widen less than its components do, so one round falls short.
-    for _ in range(1 if raw.loc.shape[-1] == 1 else 3):
-        stretch *= (step := _stretch(Calibration(*np.r_[best, stretch]).apply(raw), y, weight))
+    best = decode(maximize_posterior(log_likelihood, priors, len(y)))
+    for _ in range(1 if isinstance(raw, LocationScale) else _STRETCH_ROUNDS):
+        step = _coverage_stretch(HeldOut(best(raw), y, weight))
+        best = dataclasses.replace(best, stretch=max(float(best.stretch) * step, _LEAST_STRETCH))
         if step == 1:
             break
-    return np.r_[best, max(stretch, 0.1)]
+    return best
 
 
-def _stretch(prediction: Predictive, y: np.ndarray, weight: np.ndarray) -> float:
+def _coverage_stretch(held_out: HeldOut) -> float:
     """The factor nearest to one that brings the coverage of 90% intervals into its band."""
-    anchors = [prediction.quantile(level) for level in conformal.ANCHOR_LEVELS]
-    scores = conformal.Scores.measure(anchors, y).values
+    scores = Scores.measure(held_out.prediction, held_out.y).values[:, 0]
     order = np.argsort(scores)
     # The k-th of n scores covers k / (n + 1) of new rows.
-    reached = np.cumsum(weight[order]) / (len(y) + 1)
+    reached = np.cumsum(held_out.weight[order]) / (len(scores) + 1)
     low, high = np.interp(_COVERAGE_BAND, reached, scores[order])
-    return float(np.clip(1, low, max(high, 0.1) if reached[-1] >= _COVERAGE_BAND[1] else np.inf))
+    enough_rows = reached[-1] >= _COVERAGE_BAND[1]
+    return float(np.clip(1, low, max(high, _LEAST_STRETCH) if enough_rows else np.inf))

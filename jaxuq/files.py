@@ -17,14 +17,17 @@ def check_writable(path: PathLike) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yields a draft path, which takes the place of `path` only if the block succeeds."""
+def replacing(path: PathLike, *, private: bool = False) -> Iterator[Path]:
+    """Yields a draft path, which takes the place of `path` only if the block succeeds.
+
+    A `private` file is readable by its owner alone, from the moment it exists.
+    """
     if _is_stream(path):
         yield Path(path)
         return
-    target, draft = Path(path).resolve(), _create_draft(path)
+    target, draft = Path(path).resolve(), _create_draft(path, 0o600 if private else 0o666)
     try:
-        if target.exists():
+        if target.exists() and not private:
             shutil.copymode(target, draft)
         yield draft
         with draft.open("r+b") as file:
@@ -39,7 +42,7 @@ def _is_stream(path: PathLike) -> bool:
     return Path(path).is_char_device() or Path(path).is_fifo()
 
 
-def _create_draft(path: PathLike) -> Path:
+def _create_draft(path: PathLike, mode: int = 0o666) -> Path:
     target = Path(path).resolve()
     if target.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
@@ -47,7 +50,7 @@ def _create_draft(path: PathLike) -> Path:
         raise PermissionError(f"cannot write {path}: it is read-only")
     draft = target.with_name(f".draft-{secrets.token_hex(6)}{target.suffix}")
     try:
-        draft.touch(exist_ok=False)
+        draft.touch(mode, exist_ok=False)
     except OSError as error:
         raise type(error)(f"cannot write {path}: {error.strerror}") from None
     return draft

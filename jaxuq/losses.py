@@ -6,18 +6,29 @@ other parameters have that shape or are scalars. Half-precision inputs are compu
 A NaN target gives a NaN value and a zero gradient, so masked and padded rows are safe.
 """
 
-import functools
+import inspect
 from collections.abc import Callable
+from typing import Literal, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxuq import _special
+from jaxuq import special
 from jaxuq.errors import check_choice
 
 # Keeps softplus outputs, and the ratios formed from them, away from zero in float32.
 _FLOOR = 1e-6
+_LOG_STD_BOUND = 15
+_SATURATED_Z = 30  # Beyond it the normal cdf is 0 or 1, and its density 0, to any precision.
+
+Loss = TypeVar("Loss", bound=Callable[..., jax.Array])
+
+
+def _jit(loss: Loss) -> Loss:
+    """`jax.jit`, with the signature still visible to editors and type checkers."""
+    static = {"regularizer"} & set(inspect.signature(loss).parameters)
+    return cast(Loss, jax.jit(loss, static_argnames=tuple(static)))
 
 
 def gaussian_parameters(raw: ArrayLike) -> tuple[jax.Array, jax.Array]:
@@ -33,7 +44,7 @@ def gaussian_parameters(raw: ArrayLike) -> tuple[jax.Array, jax.Array]:
       `(mean, log_std)`, each [..., outputs], for `gaussian_nll_log_std`.
     """
     mean, log_std = _split(raw, 2)
-    return mean, 15 * jnp.tanh(log_std / 15)
+    return mean, _LOG_STD_BOUND * jnp.tanh(log_std / _LOG_STD_BOUND)
 
 
 def evidential_parameters(
@@ -55,7 +66,28 @@ def evidential_parameters(
     return gamma, nu + _FLOOR, alpha + alpha_offset, beta + _FLOOR
 
 
-@jax.jit
+def count_outputs(raw: jax.Array, width: int) -> int:
+    """How many outputs a layer [..., outputs × width] describes."""
+    if raw.ndim == 0 or raw.shape[-1] % width:
+        raise ValueError(f"the last axis must hold {width} values for each output; got {raw.shape}")
+    return raw.shape[-1] // width
+
+
+@_jit
+def squared_error(prediction: ArrayLike, target: ArrayLike) -> jax.Array:
+    """(y − ŷ)².
+
+    Args:
+      prediction: ŷ, [...].
+      target: y, [...].
+
+    Returns:
+      The loss, [...].
+    """
+    return _on_error(jnp.square, target, prediction=prediction)
+
+
+@_jit
 def gaussian_nll_log_std(mean: ArrayLike, log_std: ArrayLike, target: ArrayLike) -> jax.Array:
     """Gaussian negative log likelihood: log σ + ½ ((y − μ)/σ)² + ½ log 2π.
 
@@ -70,7 +102,7 @@ def gaussian_nll_log_std(mean: ArrayLike, log_std: ArrayLike, target: ArrayLike)
     return _on_error(_gaussian_nll, target, mean=mean, log_std=log_std)
 
 
-@jax.jit
+@_jit
 def gaussian_nll_log_var(mean: ArrayLike, log_var: ArrayLike, target: ArrayLike) -> jax.Array:
     """Gaussian negative log likelihood: ½ log σ² + ½ (y − μ)²/σ² + ½ log 2π.
 
@@ -85,9 +117,9 @@ def gaussian_nll_log_var(mean: ArrayLike, log_var: ArrayLike, target: ArrayLike)
     return _on_error(lambda e, v: _gaussian_nll(e, v / 2), target, mean=mean, log_var=log_var)
 
 
-@jax.jit
+@_jit
 def beta_nll(
-    mean: ArrayLike, log_var: ArrayLike, target: ArrayLike, *, beta: float = 0.5
+    mean: ArrayLike, log_var: ArrayLike, target: ArrayLike, *, beta: ArrayLike = 0.5
 ) -> jax.Array:
     """β-NLL: stop_gradient(σ^2β) × Gaussian NLL (Seitzer et al. 2022, arXiv:2203.09168).
 
@@ -103,13 +135,13 @@ def beta_nll(
       The loss, [...].
     """
 
-    def loss(error: jax.Array, log_var: jax.Array) -> jax.Array:
+    def loss(error: jax.Array, log_var: jax.Array, beta: jax.Array) -> jax.Array:
         return jax.lax.stop_gradient(jnp.exp(beta * log_var)) * _gaussian_nll(error, log_var / 2)
 
-    return _on_error(loss, target, mean=mean, log_var=log_var)
+    return _on_error(loss, target, mean=mean, log_var=log_var, beta=beta)
 
 
-@jax.jit
+@_jit
 def student_t_nll(loc: ArrayLike, scale: ArrayLike, df: ArrayLike, target: ArrayLike) -> jax.Array:
     """Student-t negative log likelihood.
 
@@ -129,7 +161,7 @@ def student_t_nll(loc: ArrayLike, scale: ArrayLike, df: ArrayLike, target: Array
     )
 
 
-@jax.jit
+@_jit
 def nig_nll(
     gamma: ArrayLike, nu: ArrayLike, alpha: ArrayLike, beta: ArrayLike, target: ArrayLike
 ) -> jax.Array:
@@ -151,7 +183,7 @@ def nig_nll(
     return evidential_loss(gamma, nu, alpha, beta, target, reg_weight=0.0)
 
 
-@functools.partial(jax.jit, static_argnames="regularizer")
+@_jit
 def evidential_loss(
     gamma: ArrayLike,
     nu: ArrayLike,
@@ -160,7 +192,7 @@ def evidential_loss(
     target: ArrayLike,
     *,
     reg_weight: ArrayLike,
-    regularizer: str = "amini",
+    regularizer: Literal["amini", "meinert"] = "amini",
 ) -> jax.Array:
     """`nig_nll` + λ |y − γ| (2ν + α), which charges for evidence spent on errors.
 
@@ -170,7 +202,7 @@ def evidential_loss(
       alpha: α > 0, [...] or scalar.
       beta: β > 0, [...] or scalar.
       target: y, [...].
-      reg_weight: λ ≥ 0.
+      reg_weight: λ ≥ 0, [...] or scalar.
       regularizer: "amini" as above, or "meinert", which divides the error by the Student-t
         scale (Meinert et al. 2023, arXiv:2205.10060).
 
@@ -179,15 +211,19 @@ def evidential_loss(
     """
     check_choice("regularizer", regularizer, ("amini", "meinert"))
 
-    def loss(error: jax.Array, nu: jax.Array, alpha: jax.Array, beta: jax.Array) -> jax.Array:
+    def loss(
+        error: jax.Array, nu: jax.Array, alpha: jax.Array, beta: jax.Array, weight: jax.Array
+    ) -> jax.Array:
         log_scale = (jnp.log(beta) + jnp.log1p(nu) - jnp.log(nu) - jnp.log(alpha)) / 2
         miss = jnp.abs(error) * (jnp.exp(-log_scale) if regularizer == "meinert" else 1)
-        return _student_t_nll(error, log_scale, 2 * alpha) + reg_weight * miss * (2 * nu + alpha)
+        return _student_t_nll(error, log_scale, 2 * alpha) + weight * miss * (2 * nu + alpha)
 
-    return _on_error(loss, target, gamma=gamma, nu=nu, alpha=alpha, beta=beta)
+    return _on_error(
+        loss, target, gamma=gamma, nu=nu, alpha=alpha, beta=beta, reg_weight=reg_weight
+    )
 
 
-@jax.jit
+@_jit
 def gaussian_crps(mean: ArrayLike, std: ArrayLike, target: ArrayLike) -> jax.Array:
     """Continuous ranked probability score of a Gaussian, in the target's units.
 
@@ -203,15 +239,16 @@ def gaussian_crps(mean: ArrayLike, std: ArrayLike, target: ArrayLike) -> jax.Arr
     """
 
     def loss(error: jax.Array, std: jax.Array) -> jax.Array:
-        # The partial derivative in z is zero, so stopping it only removes overflow.
-        z = jax.lax.stop_gradient(jnp.where(error == 0, 0, error / std))
-        cdf, density = _special.cdf_and_density(z)
-        return error * (2 * cdf - 1) + std * (2 * density - _special.half_mean_difference())
+        # Where z is saturated it is a constant, so that no derivative divides by a tiny σ.
+        near = jnp.abs(error) < _SATURATED_Z * std
+        z = jnp.where(near, error / jnp.where(near, std, 1), _SATURATED_Z * jnp.sign(error))
+        cdf, density = special.cdf_and_density(z)
+        return error * (2 * cdf - 1) + std * (2 * density - special.half_mean_difference())
 
     return _on_error(loss, target, mean=mean, std=std)
 
 
-@jax.jit
+@_jit
 def pinball(prediction: ArrayLike, target: ArrayLike, *, quantile: ArrayLike = 0.5) -> jax.Array:
     """Quantile loss: max(τ (y − q), (τ − 1)(y − q)), least when q is the τ-quantile.
 
@@ -231,9 +268,9 @@ def pinball(prediction: ArrayLike, target: ArrayLike, *, quantile: ArrayLike = 0
     )
 
 
-@jax.jit
+@_jit
 def ppo_clipped(
-    log_prob: ArrayLike, old_log_prob: ArrayLike, advantage: ArrayLike, *, clip: float = 0.2
+    log_prob: ArrayLike, old_log_prob: ArrayLike, advantage: ArrayLike, *, clip: ArrayLike = 0.2
 ) -> jax.Array:
     """PPO's clipped objective as a loss: −min(ρA, clip(ρ, 1 − ε, 1 + ε) A).
 
@@ -248,8 +285,8 @@ def ppo_clipped(
     Returns:
       The loss, [...].
     """
-    new, old, gain = _checked(
-        dict(log_prob=log_prob, old_log_prob=old_log_prob, advantage=advantage), {}
+    new, old, gain, clip = _checked(
+        dict(log_prob=log_prob, old_log_prob=old_log_prob, advantage=advantage), {"clip": clip}
     )
     old, gain = jax.lax.stop_gradient((old, gain))
     log_ratio = jnp.where(jnp.isnan(gain), 0, new - old)
@@ -262,11 +299,11 @@ def ppo_clipped(
 def _gaussian_nll(error: jax.Array, log_std: jax.Array) -> jax.Array:
     # 1/σ in two factors, each finite where a single one would give 0 × inf.
     root = jnp.exp(-log_std / 2)
-    return log_std - _special.log_density(error * root * root)
+    return log_std - special.log_density(error * root * root)
 
 
 def _student_t_nll(error: jax.Array, log_scale: jax.Array, df: jax.Array) -> jax.Array:
-    return log_scale - _special.log_density(error * jnp.exp(-log_scale), df)
+    return log_scale - special.log_density(error * jnp.exp(-log_scale), df)
 
 
 def _on_error(loss: Callable[..., jax.Array], target: ArrayLike, **named: ArrayLike) -> jax.Array:
@@ -287,7 +324,9 @@ def _checked(alike: dict[str, ArrayLike], or_scalar: dict[str, ArrayLike]) -> li
                 f"{name} has shape {array.shape} but {reference} has shape {shape}; "
                 "they must match, since broadcasting would pair the wrong rows"
             )
-    return list(arrays.values())
+    double = any(a.dtype == jnp.float64 and not a.weak_type for a in arrays.values())
+    dtype = jnp.float64 if double or all(a.weak_type for a in arrays.values()) else jnp.float32
+    return [array.astype(jax.dtypes.canonicalize_dtype(dtype)) for array in arrays.values()]
 
 
 def _at_least_float32(value: ArrayLike) -> jax.Array:
@@ -297,6 +336,5 @@ def _at_least_float32(value: ArrayLike) -> jax.Array:
 
 def _split(raw: ArrayLike, parts: int) -> list[jax.Array]:
     raw = _at_least_float32(raw)
-    if raw.ndim == 0 or raw.shape[-1] % parts:
-        raise ValueError(f"the last axis must hold {parts} values for each output; got {raw.shape}")
+    count_outputs(raw, parts)
     return jnp.split(raw, parts, axis=-1)

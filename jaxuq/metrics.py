@@ -4,11 +4,11 @@ Targets are [n] or [n, outputs] and must match the prediction's shape. Scores av
 elements, in float64 on the host; index the prediction, `p[:, 0]`, to score one output.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq.predictive import Predictive
+from jaxuq.distributions.base import Predictive, Values
 
 
 class CalibrationCurve(NamedTuple):
@@ -26,38 +26,38 @@ class ErrorCurve(NamedTuple):
     oracle: np.ndarray
 
 
-def mse(prediction: Any, target: Any) -> float:
+def mse(prediction: Predictive | Values, target: Values) -> float:
     """mean((y − ŷ)²); `prediction` is a Predictive or an array of means."""
     return float(np.mean(_errors(prediction, target) ** 2))
 
 
-def rmse(prediction: Any, target: Any) -> float:
+def rmse(prediction: Predictive | Values, target: Values) -> float:
     """√mean((y − ŷ)²)."""
     return mse(prediction, target) ** 0.5
 
 
-def mae(prediction: Any, target: Any) -> float:
+def mae(prediction: Predictive | Values, target: Values) -> float:
     """mean(|y − ŷ|)."""
     return float(np.mean(np.abs(_errors(prediction, target))))
 
 
-def accuracy(prediction: Any, target: Any, *, within: float = 0.1) -> float:
+def accuracy(prediction: Predictive | Values, target: Values, *, within: float = 0.1) -> float:
     """The share of elements with |y − ŷ| < within · |y|."""
     errors = _errors(prediction, target)
-    return float(np.mean(np.abs(errors) < within * np.abs(_matching(errors, target))))
+    return float(np.mean(np.abs(errors) < within * np.abs(matching_target(errors, target))))
 
 
-def nll(prediction: Predictive, target: Any) -> float:
+def nll(prediction: Predictive, target: Values) -> float:
     """−mean(log p(y)), in nats."""
-    return -float(np.mean(prediction.log_prob(_matching(prediction, target))))
+    return -float(np.mean(prediction.log_prob(matching_target(prediction, target))))
 
 
-def crps(prediction: Predictive, target: Any) -> float:
+def crps(prediction: Predictive, target: Values) -> float:
     """mean(E|X − y| − ½ E|X − X′|), in the target's units."""
-    return float(np.mean(prediction.crps(_matching(prediction, target))))
+    return float(np.mean(prediction.crps(matching_target(prediction, target))))
 
 
-def coverage(prediction: Predictive, target: Any, level: float = 0.9) -> float:
+def coverage(prediction: Predictive, target: Values, level: float = 0.9) -> float:
     """The share of targets inside `prediction.interval(level)`."""
     return _interval_scores(prediction, target, level)["coverage"]
 
@@ -68,27 +68,35 @@ def width(prediction: Predictive, level: float = 0.9) -> float:
     return float(np.mean(upper - lower))
 
 
-def interval_score(prediction: Predictive, target: Any, level: float = 0.9) -> float:
+def interval_score(prediction: Predictive, target: Values, level: float = 0.9) -> float:
     """mean(width + 2/(1 − level) × the distance by which y misses the interval)."""
     return _interval_scores(prediction, target, level)["interval_score"]
 
 
-def calibration_curve(prediction: Predictive, target: Any, levels: Any = None) -> CalibrationCurve:
+def calibration_curve(
+    prediction: Predictive, target: Values, levels: Values | None = None
+) -> CalibrationCurve:
     """Observed coverage of the distribution's central intervals, at 1% … 99% by default."""
     expected = np.arange(1, 100) / 100 if levels is None else np.asarray(levels, dtype=float)
-    needed = np.abs(2 * np.asarray(prediction.cdf(_matching(prediction, target))) - 1).ravel()
+    needed = np.abs(2 * np.asarray(prediction.cdf(matching_target(prediction, target))) - 1).ravel()
     observed = np.searchsorted(np.sort(needed), expected, side="right") / needed.size
     return CalibrationCurve(expected, observed)
 
 
-def calibration_error(prediction: Predictive, target: Any, levels: Any = None) -> float:
+def calibration_error(
+    prediction: Predictive, target: Values, levels: Values | None = None
+) -> float:
     """mean(|observed − expected|) along `calibration_curve`."""
     expected, observed = calibration_curve(prediction, target, levels)
     return float(np.mean(np.abs(observed - expected)))
 
 
 def error_curve(
-    prediction: Predictive, target: Any, dropped: Any = None, *, uncertainty: Any = None
+    prediction: Predictive,
+    target: Values,
+    dropped: Values | None = None,
+    *,
+    uncertainty: Values | None = None,
 ) -> ErrorCurve:
     """MSE as the least certain rows are dropped, 0% … 99% of them by default.
 
@@ -96,7 +104,9 @@ def error_curve(
     orders, so constant uncertainty gives a flat curve. `uncertainty` defaults to `stddev()`.
     """
     squared = _errors(prediction, target) ** 2
-    doubt = _matching(squared, prediction.stddev() if uncertainty is None else uncertainty)
+    ranked_by = matching_target(
+        squared, prediction.stddev() if uncertainty is None else uncertainty
+    )
     shares = np.arange(100) / 100 if dropped is None else np.asarray(dropped, dtype=float)
     kept = np.clip(np.round((1 - shares) * squared.size).astype(int), 1, squared.size)
 
@@ -105,22 +115,22 @@ def error_curve(
         shared = np.repeat(np.bincount(tie, squared.ravel()) / counts, counts)
         return np.cumsum(shared)[kept - 1] / kept
 
-    return ErrorCurve(shares, curve(doubt), curve(squared))
+    return ErrorCurve(shares, curve(ranked_by), curve(squared))
 
 
-def ause(prediction: Predictive, target: Any) -> float:
+def ause(prediction: Predictive, target: Values) -> float:
     """Area between `error_curve` and its oracle, relative to the MSE; 0 is a perfect ranking."""
     _, error, oracle = error_curve(prediction, target)
     return float(np.mean(error - oracle) / error[0]) if error[0] else 0.0
 
 
-def rank_correlation(prediction: Predictive, target: Any) -> float:
+def rank_correlation(prediction: Predictive, target: Values) -> float:
     """Spearman's correlation of `stddev()` with |y − ŷ|; NaN if either is constant."""
     ranks = _ranks(prediction.stddev()), _ranks(np.abs(_errors(prediction, target)))
     return float(np.corrcoef(ranks)[0, 1]) if all(map(np.ptp, ranks)) else float("nan")
 
 
-def auroc(seen: Any, unseen: Any) -> float:
+def auroc(seen: Values, unseen: Values) -> float:
     """P(unseen > seen) + ½ P(tie), for uncertainties on familiar and unfamiliar rows."""
     seen, unseen = np.ravel(seen), np.ravel(unseen)
     if not seen.size or not unseen.size:
@@ -128,7 +138,7 @@ def auroc(seen: Any, unseen: Any) -> float:
     return float(np.mean(_count_below(np.sort(seen), unseen)) / seen.size)
 
 
-def summary(prediction: Predictive, target: Any, level: float = 0.9) -> dict[str, float]:
+def summary(prediction: Predictive, target: Values, level: float = 0.9) -> dict[str, float]:
     """Every score that needs only a prediction and its target, by name."""
     return {
         "rmse": rmse(prediction, target),
@@ -142,8 +152,8 @@ def summary(prediction: Predictive, target: Any, level: float = 0.9) -> dict[str
     }
 
 
-def _interval_scores(prediction: Predictive, target: Any, level: float) -> dict[str, float]:
-    target = _matching(prediction, target)
+def _interval_scores(prediction: Predictive, target: Values, level: float) -> dict[str, float]:
+    target = matching_target(prediction, target)
     lower, upper = map(np.asarray, prediction.interval(level))
     miss = np.maximum(lower - target, 0) + np.maximum(target - upper, 0)
     return {
@@ -158,18 +168,19 @@ def _count_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
 
 
-def _ranks(values: Any) -> np.ndarray:
+def _ranks(values: Values) -> np.ndarray:
     _, tie, counts = np.unique(np.ravel(values), return_inverse=True, return_counts=True)
     return (np.cumsum(counts) - counts / 2)[tie]
 
 
-def _errors(prediction: Any, target: Any) -> np.ndarray:
+def _errors(prediction: Predictive | Values, target: Values) -> np.ndarray:
     mean = prediction.mean() if isinstance(prediction, Predictive) else prediction
     mean = np.asarray(mean, dtype=float)
-    return _matching(mean, target) - mean
+    return matching_target(mean, target) - mean
 
 
-def _matching(prediction: Any, target: Any) -> np.ndarray:
+def matching_target(prediction: Predictive | np.ndarray, target: Values) -> np.ndarray:
+    """The target as float64, once it is known to be complete and of the prediction's shape."""
     target = np.asarray(target, dtype=float)
     if target.shape != prediction.shape:
         raise ValueError(

@@ -3,24 +3,31 @@
 Predictions and targets are [n]; pass one output of several as `p[:, 0]`.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from jaxuq import metrics
-from jaxuq.predictive import Predictive
+from jaxuq.distributions.base import Predictive, Values
+
+if TYPE_CHECKING:
+    from jaxuq.comparison import Comparison
+    from jaxuq.model.model import Model
 
 _MOST_POINTS = 300
 _GUIDE: dict[str, Any] = {"color": "0.6", "linestyle": "--", "linewidth": 1}
 
 
-def literal(text: Any) -> str:
+def literal(text: object) -> str:
     """Text that matplotlib shows as it is: not as mathematics, nor hidden from a legend."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
-def calibration(prediction: Predictive, y: Any, *, label: Any = None, ax: Any = None) -> Any:
+def calibration(
+    prediction: Predictive, y: Values, *, label: object = None, ax: Axes | None = None
+) -> Axes:
     """Observed against nominal coverage; below the diagonal is overconfident."""
     ax = _axis(ax, "nominal coverage", "observed coverage")
     if not ax.lines:
@@ -29,8 +36,13 @@ def calibration(prediction: Predictive, y: Any, *, label: Any = None, ax: Any = 
 
 
 def error_curve(
-    prediction: Predictive, y: Any, *, label: Any = None, oracle: bool = True, ax: Any = None
-) -> Any:
+    prediction: Predictive,
+    y: Values,
+    *,
+    label: object = None,
+    oracle: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
     """MSE as the least certain rows are dropped; the dotted oracle drops the worst ones."""
     ax = _axis(ax, "share of least certain rows dropped", "MSE of the rest")
     curve = metrics.error_curve(prediction, y, np.linspace(0, 0.8, 41))
@@ -41,22 +53,27 @@ def error_curve(
 
 
 def intervals(
-    prediction: Predictive, y: Any, *, coverage: float = 0.9, name: Any = "target", ax: Any = None
-) -> Any:
+    prediction: Predictive,
+    y: Values,
+    *,
+    coverage: float = 0.9,
+    name: object = "target",
+    ax: Axes | None = None,
+) -> Axes:
     """Predicted against true, with intervals, for up to 300 rows; misses are red."""
     ax = _axis(ax, f"true {literal(name)}", f"predicted, with {coverage:.0%} interval")
     y = _one_output(prediction, y)
     rows = np.linspace(0, len(y) - 1, min(len(y), _MOST_POINTS)).astype(int)
     y, shown = y[rows], prediction[rows]
     lower, upper = shown.interval(coverage)
-    colours = np.where((lower <= y) & (y <= upper), "C0", "C3")
+    colours = np.where((lower <= y) & (y <= upper), "C0", "C3").tolist()
     ax.plot([y.min(), y.max()], [y.min(), y.max()], **_GUIDE)
     ax.vlines(y, lower, upper, colours, alpha=0.35, linewidth=1)
     ax.scatter(y, shown.mean(), 8, colours)
     return ax
 
 
-def bands(x: Any, prediction: Predictive, *, stds: float = 2.0, ax: Any = None) -> Any:
+def bands(x: Values, prediction: Predictive, *, stds: float = 2.0, ax: Axes | None = None) -> Axes:
     """The mean along one input [n], with the aleatoric band and, around it, the total one."""
     ax = _axis(ax, "x", "y")
     x = _one_output(prediction, np.ravel(x))
@@ -73,7 +90,9 @@ def bands(x: Any, prediction: Predictive, *, stds: float = 2.0, ax: Any = None) 
     return _line(ax, x, p.mean(), "mean")
 
 
-def history(model: Any, name: str = "loss", *, label: Any = None, ax: Any = None) -> Any:
+def history(
+    model: "Model", name: str = "loss", *, label: object = None, ax: Axes | None = None
+) -> Axes:
     """One entry of `model.history`, by epoch."""
     if name not in model.history:
         raise ValueError(f"this model's history has {list(model.history)}, not {name!r}")
@@ -82,7 +101,7 @@ def history(model: Any, name: str = "loss", *, label: Any = None, ax: Any = None
     return _line(ax, np.arange(1, len(values) + 1), values, label)
 
 
-def ranking(comparison: Any, target: str | None = None, *, ax: Any = None) -> Any:
+def ranking(comparison: "Comparison", target: str | None = None, *, ax: Axes | None = None) -> Axes:
     """The mean CRPS of each method in a `compare` result, with its standard error."""
     ax, table = (
         _axis(ax, "CRPS (lower is better), ± one standard error", ""),
@@ -94,7 +113,7 @@ def ranking(comparison: Any, target: str | None = None, *, ax: Any = None) -> An
     return ax
 
 
-def _axis(ax: Any, xlabel: str, ylabel: str) -> Any:
+def _axis(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
@@ -103,14 +122,14 @@ def _axis(ax: Any, xlabel: str, ylabel: str) -> Any:
     return ax
 
 
-def _line(ax: Any, x: Any, y: Any, label: Any) -> Any:
+def _line(ax: Axes, x: Values, y: Values, label: object) -> Axes:
     ax.plot(x, y, label=None if label is None else literal(label))
     if label is not None:
         ax.legend(fontsize="small")
     return ax
 
 
-def _one_output(prediction: Predictive, values: Any) -> np.ndarray:
+def _one_output(prediction: Predictive, values: Values) -> np.ndarray:
     values = np.asarray(values, float)
     if values.shape != prediction.shape or values.ndim != 1:
         raise ValueError(f"this plot takes shapes [n]; got {prediction.shape} and {values.shape}")

@@ -4,15 +4,14 @@ import base64
 import importlib.resources
 import io
 import warnings
-from typing import Any
 
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
 from jaxuq import plots
+from jaxuq.comparison import BASELINE, Comparison
 from jaxuq.files import PathLike, replacing
-from jaxuq.model.comparison import BASELINE, Comparison
 
 
 def recommendation(comparison: Comparison, target: str | None = None) -> str:
@@ -51,13 +50,14 @@ def write(comparison: Comparison, path: PathLike, *, title: str = "comparison") 
         draft.write_text(page, encoding="utf-8")
 
 
-def _section(comparison: Comparison, output: int) -> dict[str, Any]:
+def _section(comparison: Comparison, output: int) -> dict[str, object]:
     target, y = comparison.targets[output], comparison.y[:, output]
     table = comparison.ranking(target)
-    axes = {
-        name: Figure((5.2, 3.9), layout="constrained").subplots()
+    figures = {
+        name: Figure((5.2, 3.9), layout="constrained")
         for name in ("ranking", "calibration", "error_curve", "intervals")
     }
+    axes = {name: figure.subplots() for name, figure in figures.items()}
     plots.ranking(comparison, target, ax=axes["ranking"])
     for name in table.index:
         prediction = comparison.predictions[name][:, output]
@@ -72,11 +72,11 @@ def _section(comparison: Comparison, output: int) -> dict[str, Any]:
         "target": target,
         "advice": recommendation(comparison, target),
         "table": table.reset_index().to_dict("records"),
-        "images": {name: _embedded(ax.figure) for name, ax in axes.items()},
+        "images": {name: _embedded(figures[name]) for name in figures},
     }
 
 
-def _embedded(figure: Any) -> str:
+def _embedded(figure: Figure) -> str:
     image = io.BytesIO()
     with warnings.catch_warnings():
         # Labels stay text in the image, so the browser's fonts draw any script.

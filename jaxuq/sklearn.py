@@ -6,9 +6,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import validation
 
-from jaxuq.model import inputs
+from jaxuq.arrays import Array
+from jaxuq.data.rows import Inputs, is_frame
+from jaxuq.distributions import Predictive
+from jaxuq.methods.base import Method
 from jaxuq.model.fitting import fit
-from jaxuq.predictive import Predictive
 
 
 class UncertaintyRegressor(RegressorMixin, BaseEstimator):
@@ -24,13 +26,17 @@ class UncertaintyRegressor(RegressorMixin, BaseEstimator):
     """
 
     def __init__(
-        self, method: Any = "auto", *, calibrate: bool = True, random_state: Any = 0
+        self,
+        method: str | Method[Any] = "auto",
+        *,
+        calibrate: bool = True,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.method = method
         self.calibrate = calibrate
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, **options: Any) -> "UncertaintyRegressor":
+    def fit(self, X: Inputs, y: Inputs, **options: Any) -> "UncertaintyRegressor":
         """`options` go to `jaxuq.fit`: `sample_weight`, `groups`, `time_ordered` and so on."""
         X = self._checked(X, reset=True)
         if y is None:
@@ -42,12 +48,12 @@ class UncertaintyRegressor(RegressorMixin, BaseEstimator):
         self.model_ = fit(X, target, self.method, seed=seed, calibrate=self.calibrate, **options)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Inputs, return_std: bool = False) -> Array | tuple[Array, Array]:
         """The mean, shaped like the target, and on request the standard deviation."""
         prediction = self.predict_distribution(X)
         return (prediction.mean(), prediction.stddev()) if return_std else prediction.mean()
 
-    def predict_distribution(self, X: Any) -> Predictive:
+    def predict_distribution(self, X: Inputs) -> Predictive:
         """The whole `Predictive`, for intervals and quantiles."""
         validation.check_is_fitted(self)
         return self.model_.predict(self._checked(X, reset=False))
@@ -57,9 +63,9 @@ class UncertaintyRegressor(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.target_tags.multi_output = True
         return tags
 
-    def _checked(self, X: Any, reset: bool) -> Any:
+    def _checked(self, X: Inputs, reset: bool) -> Inputs:
         # A DataFrame keeps its labels and dates.
-        whole = inputs.is_frame(X)
+        whole = is_frame(X)
         return validation.validate_data(
             self, X, reset=reset, skip_check_array=whole, ensure_all_finite="allow-nan"
         )

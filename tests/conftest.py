@@ -2,11 +2,14 @@ import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
 
 from jaxuq.cli import shell
 
 shell.collect_rarely()
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
     "quick", max_examples=25, deadline=None, derandomize=True, database=None
 )
@@ -17,6 +20,16 @@ hypothesis.settings.load_profile("quick")
 def private_caches(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MPLBACKEND"] = "Agg"
+    # Compiling is most of the suite's time, so all workers and their children share programs.
+    own = tmp_path_factory.getbasetemp()
+    shared = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
+    settings = {
+        "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", shared),
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(scope="session")

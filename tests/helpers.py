@@ -7,26 +7,18 @@ import sys
 from pathlib import Path
 
 import jax
-import numpy as np
 import optax
 
 import jaxuq
 from jaxuq import methods
 from jaxuq.networks import MLP
+from jaxuq.testing import toy_problem as problem
 from jaxuq.training import Training
 
 HERE = str(Path(__file__).parent)
 NETWORK = MLP((24, 24), jax.nn.silu)
 NEURAL = ("point", "log_std", "log_var", "student_t", "mc_dropout", "evidential", "ppo")
 NEURAL += ("ensemble", "laplace")
-
-
-def problem(rows=300, seed=0):
-    """Three inputs; the noise grows along the second."""
-    random = np.random.default_rng(seed)
-    x = random.uniform(-2, 2, (rows, 3))
-    noise = (0.1 + 0.1 * (x[:, 1] + 2)) * random.normal(size=rows)
-    return x, 2 * np.sin(x[:, 0]) + x[:, 2] + noise
 
 
 def recipe(epochs=60, **settings):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxuq
 from jaxuq import conformal, methods, metrics
-from jaxuq.model import folds
+from jaxuq.data import folds
 from jaxuq.training import Training
 
 X, Y = problem()
@@ -73,7 +73,8 @@ def test_degenerate_data_works(name):
         p = jaxuq.fit(
             X[:rows].round().astype(int).tolist(), Y[:rows].tolist(), quick(name)
         ).predict(NEW)
-        assert np.isfinite(p.log_prob(NEW_Y)).all() and np.isfinite(p.stddev()).all()
+        assert np.abs(p.median() - Y[:rows].mean()).mean() < 4
+        assert np.median(p.stddev()) < 100 and metrics.crps(p, NEW_Y) < 10
     p = jaxuq.fit(X[:5] * [1, 0, 0] + 0.1, np.full(5, 7.0), quick(name)).predict(
         X[:5] * [1, 0, 0] + 0.1
     )
@@ -138,7 +139,7 @@ def test_time_order_calibrates_on_the_latest_rows(name):
 )
 def test_folds_are_disjoint_and_keep_groups_whole(labels, ordered):
     groups = np.unique(labels, return_inverse=True)[1]
-    found = folds.held_out(len(groups), 10, 0, groups, ordered)
+    found = [fold.held for fold in folds.held_out(len(groups), 10, 0, groups, ordered)]
     assert len(set(np.concatenate(found))) == sum(map(len, found)) > 0
     for fold in found:
         assert len(fold) < len(groups) and not set(groups[fold]) & set(np.delete(groups, fold))

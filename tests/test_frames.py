@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxuq
 from jaxuq import metrics
-from jaxuq.model import cells
+from jaxuq.data import cells
 
 pytestmark = pytest.mark.filterwarnings("error::jaxuq.DataWarning")
 
@@ -70,13 +70,17 @@ def test_the_target_is_never_an_input():
 def test_missing_values_of_every_kind_predict():
     holed = FRAME.mask(np.arange(120)[:, None] == np.array([0, 1, 2, 3, -1]))
     for model in (MODEL, jaxuq.fit(holed, "price", "linear")):
-        assert np.isfinite(model.predict(holed).mean()).all()
+        # Each lacks one input, and so errs by at most that input's whole effect.
+        error = np.abs(model.predict(holed).mean() - FRAME["price"])
+        assert (error[:4] < np.array([200, 30, 50, 45]) + 10).all() and error[4:].mean() < 6
 
 
 def test_a_new_category_predicts_and_is_reported():
     new = FRAME.head(3).assign(town=["York", "Hull", "york "])
     with pytest.warns(jaxuq.DataWarning, match="'town', row 1 holds 'Hull'"):
-        assert np.isfinite(MODEL.predict(new).mean()).all()
+        mean = MODEL.predict(new).mean()
+    known = [MODEL.predict(new[1:2].assign(town=t)).mean()[0] for t in FRAME["town"]]
+    assert mean[1] == pytest.approx(np.mean(known))
     assert MODEL.check_shift(new).unfamiliar.tolist() == [False, True, False]
 
 

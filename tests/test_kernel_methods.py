@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import problem
+from scipy import stats
 from sklearn import gaussian_process, kernel_ridge, linear_model
 from sklearn.gaussian_process import kernels as theirs
 
@@ -89,7 +90,7 @@ def test_repeated_rows_give_valid_variances(noise):
     x = np.repeat(X[:20], 4, axis=0)
     p = jaxuq.fit(x, x[:, 0] ** 2, methods.GP(noise=noise)).predict(x)
     np.testing.assert_allclose(p.mean(), x[:, 0] ** 2, atol=1e-2)
-    assert (p.epistemic_variance() >= 0).all() and np.isfinite(p.log_prob(x[:, 0] ** 2)).all()
+    assert (p.epistemic_variance() >= 0).all() and (p.log_prob(x[:, 0] ** 2) > 0).all()
 
 
 @pytest.mark.parametrize("name", ["rbf", "matern32", "matern52", "quadratic"])
@@ -105,7 +106,7 @@ def test_transformations_compose_in_any_order():
     model = jaxuq.fit(X, Y, methods.GP(PAIRS["matern52"][0], noise=0.1), **RAW)
     mean, rows = jax.jit(lambda row: model.apply(row).mean()), jnp.asarray(NEW)
     np.testing.assert_allclose(jax.vmap(mean)(rows), model.predict(NEW).mean(), atol=1e-5)
-    slopes = jax.vmap(jax.grad(mean))(rows[0] + jnp.array([[0.01, 0, 0], [-0.01, 0, 0]]))
+    slopes = jax.vmap(jax.grad(mean))(rows[:1] + jnp.array([[0.01, 0, 0], [-0.01, 0, 0]]))
     np.testing.assert_allclose(
         jax.hessian(mean)(rows[0])[0], (slopes[0] - slopes[1]) / 0.02, atol=1e-2
     )
@@ -166,3 +167,32 @@ def test_the_published_recipe_on_the_published_draw(data_dir, tmp_path):
         Config(study="gp_vs_nn", out=tmp_path, seeds=1, methods=("published_gp",), **files)
     ).iloc[0]
     assert (row["train_accuracy"], row["test_accuracy"]) == (0.437, 0.32)
+
+
+def test_fitc_matches_its_dense_formula():
+    """Q + diag(K − Q) + σ²I in the place of K + σ²I, with Q = K_nm K_mm⁻¹ K_mn."""
+    ours, kernel = PAIRS["matern52"]
+    model = jaxuq.fit(X, Y, methods.SparseGP(ours, 0.1, inducing=12), **RAW)
+    points = model.predictor.fitted.state[0].points
+
+    def low_rank(a, b):
+        return kernel(a, points) @ np.linalg.solve(kernel(points), kernel(points, b))
+
+    covariance = low_rank(X, X) + np.diag(1 - np.diag(low_rank(X, X)) + 0.1)
+    gain = np.linalg.solve(covariance, low_rank(X, NEW)).T
+    p = model.predict(NEW)
+    np.testing.assert_allclose(p.mean(), gain @ Y, atol=1e-6)
+    latent = 1 - (gain * low_rank(NEW, X)).sum(1)
+    np.testing.assert_allclose(p.epistemic_variance(), latent, atol=1e-6)
+    likelihood = stats.multivariate_normal(cov=covariance).logpdf(Y)
+    assert model.details["log_marginal_likelihood"] == pytest.approx(likelihood, abs=1e-5)
+
+
+def test_a_small_gps_scores_are_those_of_fresh_rows():
+    random = np.random.default_rng(0)
+    x = random.uniform(-3, 3, 2250)
+    y = 2 * np.sin(15 * x) + random.normal(0, 0.5, 2250)
+    model = jaxuq.fit(x[:250], y[:250], "gp")
+    fresh = jaxuq.metrics.summary(model.predict(x[250:]), y[250:])
+    assert model.scores["rmse"] == pytest.approx(fresh["rmse"], rel=0.12)
+    assert fresh["rmse"] < 0.65 and 0.86 < fresh["coverage"] < 0.94

@@ -86,7 +86,7 @@ def test_extreme_gaussian_scales(loss, spread):
     for sign, expected in ((1, 50.919), (-1, -49.081)):
         value, slopes = jax.value_and_grad(loss, (0, 1))(1.0, sign * spread, 1.0)
         assert value == pytest.approx(expected, abs=1e-3)
-        assert np.isfinite(slopes).all()
+        assert slopes == pytest.approx((0, 50 / spread))
 
 
 @pytest.mark.parametrize("size", [1e5, 1e7])
@@ -145,3 +145,32 @@ assert not flags.FLAGS.is_parsed()
 assert all(jax.config.values[name] == value for name, value in before.items())
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+CRPS_HESSIAN = jax.jit(jax.hessian(lambda v: losses.gaussian_crps(0.0, v[1], v[0])))
+
+
+@given(st.floats(-3, 3), st.floats(0.3, 3))
+def test_the_crps_has_its_exact_second_derivatives(error, std):
+    z = error / std
+    expected = 2 * stats.norm.pdf(z) / std * np.array([[1, -z], [-z, z * z]])
+    np.testing.assert_allclose(CRPS_HESSIAN(jnp.array([error, std])), expected, atol=1e-3)
+
+
+def test_the_crps_of_a_point_is_the_absolute_error():
+    value, slopes = jax.value_and_grad(losses.gaussian_crps, (0, 1))(1.0, 0.0, 3.0)
+    assert (value, *slopes) == pytest.approx((2, -1, -(np.pi**-0.5)))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda m, option: losses.evidential_loss(m, 1.0, 2.0, 1.0, m, reg_weight=option),
+        lambda m, option: losses.beta_nll(m, m, m, beta=option),
+        lambda m, option: losses.ppo_clipped(m, m, m, clip=option),
+        lambda m, option: losses.pinball(m, m, quantile=option),
+    ],
+)
+def test_an_option_never_broadcasts_across_rows(loss):
+    with pytest.raises(ValueError, match=r"\(5,\).*\(5, 1\)"):
+        loss(jnp.zeros((5, 1)), jnp.full(5, 0.1))

@@ -10,57 +10,31 @@ import pytest
 from helpers import counting_compiles, fitted, problem, python, quick
 
 import jaxuq
-from jaxuq import methods, metrics
+from jaxuq import methods, metrics, testing
 
 X, Y = problem(1500, seed=1)
 every_method = pytest.mark.parametrize("name", methods.NAMES)
 
 
+@pytest.mark.parametrize("check", testing.CHECKS, ids=lambda check: check.__name__)
 @every_method
-def test_it_learns_and_its_intervals_hold(name):
+def test_the_shipped_contract(name, check):
+    check(testing.Subject(fitted(name), X, Y))
+
+
+@every_method
+def test_it_learns(name):
     p = fitted(name).predict(X)
-    assert p.shape == Y.shape
     assert metrics.rmse(p, Y) < (0.6 if name == "linear" else 0.45)  # The noise alone gives 0.32.
-    assert 0.85 < metrics.coverage(p, Y) < 0.95
     np.testing.assert_allclose(p.aleatoric_variance() + p.epistemic_variance(), p.variance())
-    assert (p.aleatoric_variance() > 0).all() and (p.epistemic_variance() >= 0).all()
 
 
 @every_method
-def test_a_row_does_not_depend_on_its_neighbours(name):
-    together, alone = fitted(name).predict(X)[7:8], fitted(name).predict(X[7:8])
-    np.testing.assert_allclose(alone.mean(), together.mean(), atol=1e-5)
-    np.testing.assert_allclose(alone.stddev(), together.stddev(), rtol=1e-4)
-    assert fitted(name).predict(X[:0]).mean().shape == (0,)
-
-
-@every_method
-def test_one_seed_gives_one_result_and_a_refit_compiles_nothing(name):
-    expected = fitted(name).predict(X)
+def test_a_refit_compiles_nothing(name):
+    fitted(name).predict(X)
     with counting_compiles() as compiles:
-        again = jaxuq.fit(*problem(), quick(name)).predict(X)
+        jaxuq.fit(*problem(), quick(name)).predict(X)
     assert not compiles
-    np.testing.assert_array_equal(again.mean(), expected.mean())
-    np.testing.assert_array_equal(again.stddev(), expected.stddev())
-
-
-@every_method
-def test_the_pure_function_agrees_and_differentiates(name):
-    model, rows = fitted(name), X[:4]
-
-    def moments(row):
-        p = model.apply(row)
-        return p.mean() + p.stddev()
-
-    def on_host(x):
-        return model.predict(x).mean() + model.predict(x).stddev()
-
-    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(moments)))(jnp.asarray(rows))
-    np.testing.assert_allclose(values, on_host(rows), atol=1e-3)
-    step = np.array([0.003, 0, 0])
-    np.testing.assert_allclose(
-        slopes[:, 0], (on_host(rows + step) - on_host(rows - step)) / 0.006, atol=0.03
-    )
 
 
 @every_method
@@ -121,7 +95,7 @@ for name in jaxuq.methods.NAMES:
 
 
 @pytest.mark.parametrize("name", ["auto", "ensemble", "laplace", "linear", "gp", "sparse_gp"])
-def test_doubt_grows_away_from_the_data(name):
+def test_epistemic_variance_grows_away_from_the_data(name):
     near, far = (fitted(name).predict(X[:100] * reach).epistemic_variance() for reach in (0.5, 6))
     assert np.median(far) > 10 * np.median(near)
 
@@ -136,15 +110,6 @@ def test_evidential_doubts_both_sides_of_the_cubic():
 @pytest.mark.parametrize("name", ["auto", "log_std", "log_var", "student_t", "evidential"])
 def test_the_spread_follows_the_noise(name):
     assert np.corrcoef(fitted(name).predict(X).stddev(), X[:, 1])[0, 1] > 0.6
-
-
-@pytest.mark.parametrize("name", [n for n in methods.NAMES if n not in ("log_var", "point")])
-def test_several_outputs_keep_their_own_units(name):
-    x, y = problem(260)
-    p = jaxuq.fit(x, np.c_[y, 5000 - 1000 * y], quick(name)).predict(X)
-    assert p.shape == (1500, 2)
-    assert metrics.rmse(p[:, 0], Y) < 0.6 and metrics.rmse(p[:, 1], 5000 - 1000 * Y) < 600
-    assert 500 < np.median(p.stddev()[:, 1] / p.stddev()[:, 0]) < 2000
 
 
 @pytest.mark.parametrize("name", ["point", "linear", "gp", "sparse_gp", "kernel_ridge"])

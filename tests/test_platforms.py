@@ -20,7 +20,7 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
 import numpy, optax, jaxuq
 from helpers import NETWORK, problem, quick
-from jaxuq.execution.devices import Layout
+from jaxuq.execution.layout import Layout
 from jaxuq.training import Training
 x, y = problem(1000)
 chosen = [
@@ -30,7 +30,8 @@ chosen = [
 ]
 models = [jaxuq.fit(x, y, method, calibrate=calibrate) for method, calibrate in chosen]
 numpy.save(sys.argv[2], [[m.predict(x).mean(), m.predict(x).stddev()] for m in models])
-print(*(Layout.plan(*plan, 1e5, 1).mesh.devices.shape for plan in ((18, 32), (1, 512), (1, 32))))
+plans = [Layout.plan(jaxuq.Runtime(), *p, 1e5, 1) for p in ((18, 32), (1, 512), (1, 32))]
+print(*(plan.mesh.devices.shape for plan in plans))
 """
 RUNNER = [sys.executable, "-m", "jaxuq_experiments.run", "--study=concrete", "--platform=cpu"]
 SMALL = ["--hidden=8", "--methods=log_std", "--seeds=3"]

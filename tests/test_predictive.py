@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from jaxuq import Predictive
+from jaxuq.arrays import lenient_promotion
+from jaxuq.distributions import Mixture
 
 component = st.tuples(st.floats(0.05, 1), st.floats(-5, 5), st.floats(0.05, 3), st.floats(2.5, 200))
 components = st.lists(component, min_size=1, max_size=12)
@@ -18,7 +20,8 @@ def build(parts, heavy):
     weights, loc, scale, df = np.array(parts).T
     weights = weights / weights.sum()
     theirs = stats.t(df, loc, scale) if heavy else stats.norm(loc, scale)
-    ours = Predictive(weights, loc, scale, df if heavy else None, 0 * loc)
+    each = Predictive.student_t(loc, scale, df) if heavy else Predictive.normal(loc, scale)
+    ours = Mixture((each,), (weights,))
     return ours, lambda y: weights @ theirs.cdf(y), lambda y: weights @ theirs.pdf(y)
 
 
@@ -26,6 +29,7 @@ def build(parts, heavy):
 def test_distribution_functions_match_scipy(parts, heavy, y, level):
     p, cdf, density = build(parts, heavy)
     assert p.cdf(y) == pytest.approx(cdf(y), abs=1e-8)
+    assert p.sf(y) == pytest.approx(1 - cdf(y), abs=1e-8)
     assert np.exp(p.log_prob(y)) == pytest.approx(density(y), rel=1e-8)
     assert cdf(p.quantile(level)) == pytest.approx(level, rel=1e-6)
 
@@ -66,7 +70,7 @@ def test_float32_spread_survives_a_large_offset():
 
 def test_modes_of_one_member_count_as_aleatoric():
     loc, ones = np.array([-2.0, 2.0]), np.ones(2)
-    p = Predictive(ones / 2, loc + 7, ones, None, 0 * ones, mode_offset=loc)
+    p = Mixture((Predictive.normal(loc + 7, ones),), (ones / 2,), modes=True)
     assert (p.aleatoric_variance(), p.epistemic_variance(), p.variance()) == pytest.approx(
         (5, 0, 5)
     )
@@ -81,7 +85,8 @@ def test_samples_follow_the_distribution():
 @pytest.mark.parametrize("heavy", [False, True])
 def test_to_distrax_keeps_the_density(heavy):
     p = build([(1, -3, 0.5, 3), (2, 2, 1, 30)], heavy)[0]
-    assert p.to_distrax().log_prob(0.5) == pytest.approx(p.log_prob(0.5), rel=1e-4)
+    with lenient_promotion():
+        assert p.to_distrax().log_prob(0.5) == pytest.approx(p.log_prob(0.5), rel=1e-4)
 
 
 def test_traced_quantile_and_its_gradient():
@@ -105,4 +110,28 @@ def test_bad_arguments_are_named():
         p.log_prob(np.zeros((4, 1)))
     with pytest.raises(ValueError, match="between 0 and 1"):
         p.interval(90)
-    assert repr(p).startswith("Predictive(shape=(4,), components=1 Gaussian, mean=[0, 0, 0, ...]")
+    assert repr(p).startswith("LocationScale(shape=(4,), mean=[0, 0, 0, ...]")
+
+
+def test_sf_keeps_its_digits_in_the_far_tail():
+    assert Predictive.normal(0.0, 1.0).sf(12.0) == pytest.approx(stats.norm.sf(12), rel=1e-9)
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_impossible_parameters_are_refused(xp):
+    with pytest.raises(ValueError, match=r"\(5,\).*\(5, 1\)"):
+        Predictive.normal(xp.zeros(5), xp.ones((5, 1)))
+    with pytest.raises(ValueError, match=r"\(5, 1\).*\(5,\)"):
+        Predictive.normal(xp.zeros((5, 1)), xp.ones(5))
+    with pytest.raises(ValueError, match="negative"):
+        Predictive.normal(xp.zeros(5), -1.0)
+    with pytest.raises(ValueError, match="df must"):
+        Predictive.student_t(xp.zeros(5), 1.0, 1.0)
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+@pytest.mark.parametrize("df", [None, 4.0])
+def test_a_std_of_zero_is_a_point_mass(xp, df):
+    p, y = Predictive.student_t(xp.ones(3), 0.0, df), xp.array([-2.0, 1.0, 1e6])
+    np.testing.assert_allclose(p.crps(y), np.abs(y - 1), rtol=1e-6, atol=1e-12)
+    np.testing.assert_array_equal([p.cdf(y), *p.interval()], [[0, 1, 1], [1, 1, 1], [1, 1, 1]])

@@ -8,26 +8,19 @@ import pytest
 from helpers import NETWORK, NEURAL, fitted, problem, quick, recipe
 from hypothesis import given
 from hypothesis import strategies as st
+from saved_modules import Convolutional
 from scipy import stats
 
 import jaxuq
-from jaxuq import _noise, methods, metrics, optimizers
-from jaxuq.execution.devices import Layout
+from jaxuq import methods, metrics, noise, optimizers
+from jaxuq.arrays import lenient_promotion
+from jaxuq.execution.layout import Layout
 from jaxuq.networks import MLP
 from jaxuq.training import Training, loop
 from jaxuq.training.batches import Batches
 from jaxuq.training.step import Batch
 
 X, Y = problem(500, seed=1)
-
-
-class Convolutional(nn.Module):
-    activation: object = nn.relu
-
-    @nn.compact
-    def __call__(self, x, train: bool):
-        x = nn.BatchNorm(use_running_average=not train, momentum=0.9)(nn.Conv(4, (3, 3))(x))
-        return nn.Dropout(0.1, deterministic=not train)(self.activation(x)).mean((1, 2))
 
 
 class Tokens(nn.Module):
@@ -73,9 +66,9 @@ def test_seeds_side_by_side_equal_seeds_one_by_one():
 
 
 def test_the_default_length_is_short_for_noise_and_long_for_a_clean_signal():
-    x, noise = problem()[0], np.random.default_rng(0).normal(size=300)
+    x, noisy = problem()[0], np.random.default_rng(0).normal(size=300)
     method = methods.Gaussian(network=NETWORK)
-    short, long = (jaxuq.fit(x, y, method).details["steps"] for y in (noise, np.sin(3 * x[:, 0])))
+    short, long = (jaxuq.fit(x, y, method).details["steps"] for y in (noisy, np.sin(3 * x[:, 0])))
     assert 8 * short < long
 
 
@@ -171,17 +164,19 @@ def test_soap_beats_adam_on_a_badly_conditioned_problem():
         start = jnp.zeros((12, 12))
         return jax.lax.scan(step, (start, optimizer.init(start)), jnp.linspace(1, 0, 300))[1][-1]
 
-    assert final_loss(optimizers.soap(weight_decay=0)) < 0.5 * final_loss(optax.adam(1e-2))
+    with lenient_promotion():
+        adam = final_loss(optax.adam(1e-2))
+    assert final_loss(optimizers.soap(weight_decay=0)) < 0.5 * adam
 
 
 @pytest.mark.parametrize("name", [*(n for n in NEURAL if n != "ensemble"), "auto"])
 def test_training_lowers_for_accelerators(name):
     """Ensembles train their member's program, and auto the default optimiser's."""
-    method = methods.Auto().candidates(99, 3)["mixture network"] if name == "auto" else quick(name)
+    parts = dict(methods.Auto().stack(99, 3).parts)
+    objective = (parts["mixture network"] if name == "auto" else quick(name)).plan().objective
     data = Batch(*(jax.ShapeDtypeStruct(shape, np.float32) for shape in ((64, 3), (64, 1), (64,))))
-    for program, arguments in loop.programs(
-        method, Layout.plan(2, 32, 1, 1).mesh, (4, 8, 32), data
-    ):
+    mesh = Layout.plan(jaxuq.Runtime(), 2, 32, 1, 1).mesh
+    for program, arguments, _ in loop.programs(objective, mesh, loop.ChunkShape(4, 8, 32), data):
         for platform in ("tpu", "cuda"):
             text = jax.export.export(program, platforms=[platform])(*arguments).mlir_module()
             assert "stablehlo" in text and "f64" not in text and "callback" not in text
@@ -189,8 +184,71 @@ def test_training_lowers_for_accelerators(name):
 
 def test_the_cheap_noise_is_normal_and_independent():
     keys = jax.random.split(jax.random.key(0), 50)
-    draws = np.asarray(jax.vmap(lambda key: _noise.normal(key, (4000,)))(keys))
+    draws = np.asarray(jax.vmap(lambda key: noise.normal(key, (4000,)))(keys))
     assert stats.kstest(draws.ravel(), "norm").pvalue > 0.01
-    streams = [_noise.bits(keys[0], (4000,), stream) / 2.0**32 for stream in (1, 2)]
+    streams = [np.asarray(noise.bits(keys[0], (4000,), stream)) / 2.0**32 for stream in (1, 2)]
     related = np.corrcoef([*draws, np.roll(draws[0], 1), *streams]) - np.eye(53)
     assert np.abs(related).max() < 4.5 / 4000**0.5
+
+
+def test_soap_matches_the_papers_algorithm_in_numpy():
+    """Adam in the rotated space; each refresh is a power step and a QR, at steps 2 and 22."""
+    random = np.random.default_rng(0)
+    grads = random.normal(size=(30, 4, 4)) * [0.3, 0.1, 0.05, 0.02]
+    start = random.normal(size=(4, 4))
+    w, (m, v) = start, np.zeros((2, 4, 4))
+    left = right = 1e-12 * np.eye(4)
+    ql = qr = np.eye(4)
+    for t, g in enumerate(grads, start=1):
+        g = g / max(1, np.linalg.norm(g))
+        m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * (ql.T @ g @ qr) ** 2
+        step = ql @ (ql.T @ m @ qr / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.99**t)) + 1e-8)) @ qr.T
+        w = w - 0.01 * (step + 0.05 * w)
+        left, right = 0.95 * left + 0.05 * g @ g.T, 0.95 * right + 0.05 * g.T @ g
+        if t in (3, 23):
+            new_l, new_r = np.linalg.qr(left @ ql)[0], np.linalg.qr(right @ qr)[0]
+            v, ql, qr = (new_l.T @ ql) ** 2 @ v @ (qr.T @ new_r) ** 2, new_l, new_r
+    optimizer, params = optimizers.soap(), jnp.asarray(start)
+    state, update = optimizer.init(params), jax.jit(optimizer.update)
+    for g in grads:
+        change, state = update(jnp.asarray(g), state, params)
+        params = params + change
+    np.testing.assert_allclose(params - start, w - start, atol=2e-4)
+
+
+def test_soap_decays_convolutions_but_no_bias():
+    params = {"kernel": jnp.ones((3, 3, 1, 2)), "bias": jnp.ones(2)}
+    optimizer = optimizers.soap(0.1, weight_decay=0.5)
+    change, _ = optimizer.update(
+        jax.tree.map(jnp.zeros_like, params), optimizer.init(params), params
+    )
+    np.testing.assert_allclose(change["kernel"], -0.05)
+    np.testing.assert_array_equal(change["bias"], 0)
+
+
+def test_naming_soap_gives_the_default():
+    recipes = (Training(max_steps=200), Training(max_steps=200, optimizer=optimizers.soap()))
+    default, named = (jaxuq.fit(*problem(), quick("point", training=r)) for r in recipes)
+    np.testing.assert_array_equal(named.predict(X).mean(), default.predict(X).mean())
+    np.testing.assert_equal(Training(optimizer=optimizers.soap()).cycles(99), Training().cycles(99))
+
+
+def test_a_schedule_free_optimiser_predicts_from_its_evaluation_point():
+    x, y = problem(32)
+    design, raw = np.c_[x, np.ones(32)], {"scale_inputs": False, "scale_target": False}
+
+    def weights(optimizer, epochs):
+        method = methods.Point(network=MLP(()), training=Training(epochs, 32, optimizer))
+        means = jaxuq.fit(x, y, method, calibrate=False, **raw).predict(x).mean()
+        return np.linalg.lstsq(design, means)[0]
+
+    optimizer, params = optax.contrib.schedule_free_sgd(0.1), jnp.array(weights(optax.sgd(0.0), 1))
+    with lenient_promotion():
+        state = optimizer.init(params)
+        for _ in range(6):
+            slope = jnp.asarray(2 * design.T @ (design @ params - y) / 32)
+            change, state = optimizer.update(slope, state, params)
+            params = params + change
+        expected = optax.contrib.schedule_free_eval_params(state, params)
+    assert np.abs(expected - params).max() > 3e-3
+    np.testing.assert_allclose(weights(optimizer, 6), expected, atol=1e-4)

@@ -3,9 +3,9 @@
 import contextlib
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,11 @@ import pandas as pd
 import jaxuq
 from jaxuq import tables
 from jaxuq.cli import configs, shell
+from jaxuq.data import frames
+from jaxuq.data import rows as checking
 from jaxuq.execution import progress
 from jaxuq.files import PathLike, replacing
-from jaxuq.model import archive, columns, inputs
+from jaxuq.storage import archive
 
 
 def fit(config: configs.Fit) -> None:
@@ -63,11 +65,11 @@ def evaluate(config: configs.Evaluate) -> None:
     frame = tables.read(config.table, **config.reading())
     model = _load(config.model, frame, config.target or None)
     targets = _targets(frame, config.target) if config.target else list(model.targets)
-    if len(targets) != len(model.target.shift):
-        raise ValueError(f"name the model's {len(model.target.shift)} target columns with --target")
+    if len(targets) != model.outputs:
+        raise ValueError(f"name the model's {model.outputs} target columns with --target")
     notes: list[str] = []
-    rows = inputs.labelled(frame, targets, None, None, notes)
-    inputs.warn(notes)
+    rows = checking.labelled(frame, targets, None, None, notes)
+    checking.warn(notes)
     x = _inputs(model, rows.x)
     outputs = _by_output(model.predict(x))
     each = [
@@ -75,7 +77,7 @@ def evaluate(config: configs.Evaluate) -> None:
     ]
     print(f"Scores on {len(rows.y):,} rows:")
     _print_scores({name: [e[name] for e in each] for name in each[0]}, targets, config.coverage)
-    if model.reference.folds:
+    if model.can_check_shift:
         shift = model.check_shift(x)
         verdict = f"drifted: {'; '.join(shift.reasons)}" if shift.drifted else "no drift"
         print(f"\nShift check: {verdict}. {shift.unfamiliar.sum():,} rows are unfamiliar.")
@@ -87,7 +89,7 @@ def compare(config: configs.Compare) -> None:
     """Cross-validates, writes the results and the report, and prints the ranking."""
     frame, target, options = _training_table(config)
     from jaxuq import report
-    from jaxuq.model.comparison import usual_methods
+    from jaxuq.comparison import usual_methods
 
     chosen = {name: config.build(name) for name in config.methods or usual_methods(len(frame))}
     comparison = jaxuq.compare(frame, target, chosen, folds=config.folds, **options)
@@ -104,7 +106,7 @@ def compare(config: configs.Compare) -> None:
 
 
 @contextlib.contextmanager
-def _csv_file(path: PathLike | None) -> Iterator[Any]:
+def _csv_file(path: PathLike | None) -> Iterator[TextIO]:
     """Standard output, or a file that takes its place only once it is whole."""
     if path is None:
         getattr(sys.stdout, "reconfigure", dict)(encoding="utf-8", newline="")
@@ -114,18 +116,20 @@ def _csv_file(path: PathLike | None) -> Iterator[Any]:
             yield file
 
 
-def _training_table(config: configs.Fit | configs.Compare) -> tuple[pd.DataFrame, Any, Any]:
+def _training_table(
+    config: configs.Fit | configs.Compare,
+) -> tuple[pd.DataFrame, str | list[str], dict[str, Any]]:
     """The table, the target's names, and the options for `fit`."""
     blocks = tables.blocks(config.table, **config.reading())
     first = next(blocks).typed
     # Names are checked on the first block, so that a typo does not wait for a large file.
     targets = _targets(first, config.target)
-    columns.find(first.columns, filter(None, (config.weight, config.groups)))
-    ignored, labels = (columns.find(first.columns, n) for n in (config.ignore, config.categorical))
+    frames.find(first.columns, filter(None, (config.weight, config.groups)))
+    ignored, labels = (frames.find(first.columns, n) for n in (config.ignore, config.categorical))
     frame = pd.concat([first, *(block.typed for block in blocks)]).drop(columns=ignored)
     frame = frame.astype({name: "category" for name in labels if name not in ignored})
-    rows = inputs.labelled(frame, targets, config.weight, config.groups, [])
-    columns.infer(rows.x, [])
+    rows = checking.labelled(frame, targets, config.weight, config.groups, [])
+    frames.infer(rows.x, [])
     shell.keep_compiled_programs()
     options = {"sample_weight": config.weight, "groups": config.groups, "seed": config.seed}
     options["time_ordered"] = config.time_ordered
@@ -135,47 +139,52 @@ def _training_table(config: configs.Fit | configs.Compare) -> tuple[pd.DataFrame
 def _targets(frame: pd.DataFrame, names: tuple[str, ...]) -> list[str]:
     """The flag is split at commas, but one name may hold some: "Strength (MPa, 28 days)"."""
     whole = ",".join(names).replace(" ", "").casefold()
-    found = [name for name in frame.columns if "".join(str(name).split()).casefold() == whole]
-    return found if len(names) > 1 and found else columns.find(frame.columns, names)
+    matches = [name for name in frame.columns if "".join(str(name).split()).casefold() == whole]
+    if len(names) > 1 and matches:
+        return matches
+    return [str(name) for name in frames.find(frame.columns, names)]
 
 
-def _load(path: str, frame: pd.DataFrame, targets: Any = ()) -> Any:
+def _load(path: str, frame: pd.DataFrame, targets: Sequence[str] | None = ()) -> "jaxuq.Model":
     """Opens a model once the table is known to hold its columns; `targets=None` wants its own."""
-    with archive.opened(path) as (document, _):
+    with archive.opened(path) as opened:
+        document = opened.document
         wanted = [*(document["inputs"] or ()), *(document["targets"] if targets is None else ())]
-    columns.find(frame.columns, wanted)
+    frames.find(frame.columns, wanted)
     shell.keep_compiled_programs()
     return jaxuq.load(path)
 
 
-def _inputs(model: Any, frame: pd.DataFrame) -> Any:
+def _inputs(model: "jaxuq.Model", frame: pd.DataFrame) -> pd.DataFrame | np.ndarray:
     """A model fitted to an array knows no names, and takes all columns in order."""
     if model.columns is not None:
         return frame
-    return np.column_stack([columns.as_numbers(column) for _, column in frame.items()])
+    return np.column_stack([frames.as_numbers(column) for _, column in frame.items()])
 
 
-def _predictions(model: Any, x: Any, coverage: float) -> pd.DataFrame:
+def _predictions(
+    model: "jaxuq.Model", x: pd.DataFrame | np.ndarray, coverage: float
+) -> pd.DataFrame:
     outputs = _by_output(model.predict(x))
-    added: dict[str, np.ndarray] = {}
+    added: dict[str, object] = {}
     names = model.targets or [f"y{i + 1}" for i in range(len(outputs))]
     for name, p in zip(names, outputs, strict=True):
-        found = {"mean": p.mean(), "std": p.stddev()}
-        found["aleatoric_std"] = p.aleatoric_variance() ** 0.5
-        found["epistemic_std"] = p.epistemic_variance() ** 0.5
-        found["lower"], found["upper"] = p.interval(coverage)
-        added |= {(f"{name}_{k}" if len(outputs) > 1 else k): v for k, v in found.items()}
-    if model.reference.folds:
+        mean, aleatoric, epistemic = p.moments()
+        own = {"mean": mean, "std": (aleatoric + epistemic) ** 0.5}
+        own["aleatoric_std"], own["epistemic_std"] = aleatoric**0.5, epistemic**0.5
+        own["lower"], own["upper"] = p.interval(coverage)
+        added |= {(f"{name}_{k}" if len(outputs) > 1 else k): v for k, v in own.items()}
+    if model.can_check_shift:
         added["unfamiliar"] = model.check_shift(x).unfamiliar
     return pd.DataFrame(added)
 
 
-def _by_output(prediction: Any) -> list[Any]:
+def _by_output(prediction: "jaxuq.Predictive") -> list["jaxuq.Predictive"]:
     flat = len(prediction.shape) == 1
     return [prediction] if flat else [prediction[:, i] for i in range(prediction.shape[1])]
 
 
-def _print_scores(scores: dict[str, Any], targets: Any, coverage: float) -> None:
+def _print_scores(scores: dict[str, Any], targets: Sequence[str], coverage: float) -> None:
     labels = {"rmse": "RMSE", "mae": "MAE", "nll": "NLL", "crps": "CRPS"}
     labels |= {
         "coverage": f"share inside {coverage * 100:g}% intervals",
@@ -185,7 +194,7 @@ def _print_scores(scores: dict[str, Any], targets: Any, coverage: float) -> None
     print(pd.DataFrame(rows, index=targets).T.to_string(float_format="{:.4g}".format))
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {_brief(item)}" for name, item in value.items())
     if isinstance(value, list):

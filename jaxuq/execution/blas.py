@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _lock = threading.Lock()
-_limits: list[Any] = []
+_limits: list[Any] = []  # threadpoolctl has no public name for their type.
 
 
 @contextlib.contextmanager

@@ -3,19 +3,19 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from jaxuq.arrays import Array
 from jaxuq.execution import devices
 from jaxuq.files import replacing
 
 SECONDS_BETWEEN_SAVES = 10.0
 
 
-def claim(path: Path, settings: dict[str, Any]) -> None:
+def claim(path: Path, settings: Mapping[str, object]) -> None:
     """Records the settings in a JSON file, or raises a ValueError if it holds different ones."""
     wanted, changed = json.loads(json.dumps(settings)), []
     if devices.is_first_process():
@@ -23,8 +23,8 @@ def claim(path: Path, settings: dict[str, Any]) -> None:
         if not path.exists():
             with replacing(path) as draft:
                 draft.write_text(json.dumps(wanted, indent=2) + "\n")
-        found = json.loads(path.read_text())
-        changed = [name for name in found | wanted if found.get(name) != wanted.get(name)]
+        saved = json.loads(path.read_text())
+        changed = [name for name in saved | wanted if saved.get(name) != wanted.get(name)]
     if devices.agree(bool(changed)):
         raise ValueError(
             f"{path.parent} holds work made with different settings ({', '.join(changed)}); "
@@ -32,12 +32,12 @@ def claim(path: Path, settings: dict[str, Any]) -> None:
         )
 
 
-def digest(arrays: Iterable[np.ndarray]) -> str:
+def digest(arrays: Iterable[Array]) -> str:
     """A fingerprint of data, to stand among the settings."""
-    found = hashlib.sha256()
+    fingerprint = hashlib.sha256()
     for array in arrays:
-        found.update(np.ascontiguousarray(array).data)
-    return found.hexdigest()
+        fingerprint.update(np.ascontiguousarray(array).data)
+    return fingerprint.hexdigest()
 
 
 class Checkpoints:
@@ -53,7 +53,7 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
         self._saved_at = time.monotonic()
 
-    def latest(self) -> tuple[int, list[Any]] | None:
+    def latest(self) -> tuple[int, list[np.ndarray]] | None:
         """The last saved step and its arrays, if any."""
         step = self._manager.latest_step()
         if step is None:
@@ -64,7 +64,7 @@ class Checkpoints:
         """Whether enough time has passed since the last save."""
         return devices.agree(time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES)
 
-    def save(self, step: int, arrays: list[Any]) -> None:
+    def save(self, step: int, arrays: list[np.ndarray]) -> None:
         """Writes host arrays, and then removes the checkpoint before them."""
         self._manager.save(step, args=self._args.StandardSave({"arrays": arrays}))
         self._saved_at = time.monotonic()

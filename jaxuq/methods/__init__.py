@@ -1,49 +1,135 @@
-"""The methods, one to a file, and the table of their names. Each file loads on first use."""
+"""The methods, in folders by family, and the table of their names. Each loads on first use."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxuq import registry
 from jaxuq.errors import check_choice
 
 if TYPE_CHECKING:
-    from jaxuq.methods.base import Method
+    from jaxuq.methods.auto import Auto
+    from jaxuq.methods.base import Fit, Method, Task
+    from jaxuq.methods.kernel.gp import GP
+    from jaxuq.methods.kernel.ridge import KernelRidge
+    from jaxuq.methods.kernel.sparse_gp import SparseGP
+    from jaxuq.methods.linear import Linear
+    from jaxuq.methods.neural.dropout import Dropout
+    from jaxuq.methods.neural.ensemble import Ensemble
+    from jaxuq.methods.neural.inference import Inference, SingleFit
+    from jaxuq.methods.neural.last_layer import LastLayerLaplace, Leverage
+    from jaxuq.methods.neural.method import Neural
+    from jaxuq.methods.neural.presets import (
+        PPO,
+        Evidential,
+        Gaussian,
+        Laplace,
+        MCDropout,
+        Point,
+        StudentT,
+    )
+    from jaxuq.methods.stack import Stack
 
-# name: (file, class, settings)
-_TABLE: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "auto": ("auto", "Auto", {}),
-    "point": ("point", "Point", {}),
-    "log_std": ("gaussian", "Gaussian", {"parameterization": "log_std"}),
-    "log_var": ("gaussian", "Gaussian", {"parameterization": "log_var"}),
-    "student_t": ("student_t", "StudentT", {}),
-    "mc_dropout": ("mc_dropout", "MCDropout", {}),
-    "evidential": ("evidential", "Evidential", {}),
-    "ppo": ("ppo", "PPO", {}),
-    "ensemble": ("ensemble", "Ensemble", {}),
-    "laplace": ("laplace", "Laplace", {}),
-    "linear": ("linear", "Linear", {}),
-    "gp": ("gp", "GP", {}),
-    "sparse_gp": ("sparse_gp", "SparseGP", {}),
-    "kernel_ridge": ("kernel_ridge", "KernelRidge", {}),
+_CLASSES_BY_FILE = {
+    "auto": ["Auto"],
+    "base": ["Fit", "Method", "Task"],
+    "kernel.gp": ["GP"],
+    "kernel.ridge": ["KernelRidge"],
+    "kernel.sparse_gp": ["SparseGP"],
+    "linear": ["Linear"],
+    "neural.dropout": ["Dropout"],
+    "neural.ensemble": ["Ensemble"],
+    "neural.inference": ["Inference", "SingleFit"],
+    "neural.last_layer": ["LastLayerLaplace", "Leverage"],
+    "neural.method": ["Neural"],
+    "neural.presets": [
+        "PPO",
+        "Evidential",
+        "Gaussian",
+        "Laplace",
+        "MCDropout",
+        "Point",
+        "StudentT",
+    ],
+    "stack": ["Stack"],
 }
-NAMES = tuple(_TABLE)
-CLASSES = tuple(dict.fromkeys(name for _, name, _ in _TABLE.values()))
-_FILES = {name: file for file, name, _ in _TABLE.values()} | {"Method": "base", "Neural": "neural"}
-__all__ = ["NAMES", "get", *_FILES]
+_FILES = {name: file for file, names in _CLASSES_BY_FILE.items() for name in names}
+# name: (class, settings)
+_PRESETS: dict[str, tuple[str, dict[str, str]]] = {
+    "auto": ("Auto", {}),
+    "point": ("Point", {}),
+    "log_std": ("Gaussian", {"parameterization": "log_std"}),
+    "log_var": ("Gaussian", {"parameterization": "log_var"}),
+    "student_t": ("StudentT", {}),
+    "mc_dropout": ("MCDropout", {}),
+    "evidential": ("Evidential", {}),
+    "ppo": ("PPO", {}),
+    "ensemble": ("Ensemble", {}),
+    "laplace": ("Laplace", {}),
+    "linear": ("Linear", {}),
+    "gp": ("GP", {}),
+    "sparse_gp": ("SparseGP", {}),
+    "kernel_ridge": ("KernelRidge", {}),
+}
+NAMES = tuple(_PRESETS)
+__all__ = [
+    "GP",
+    "NAMES",
+    "PPO",
+    "Auto",
+    "Dropout",
+    "Ensemble",
+    "Evidential",
+    "Fit",
+    "Gaussian",
+    "Inference",
+    "KernelRidge",
+    "Laplace",
+    "LastLayerLaplace",
+    "Leverage",
+    "Linear",
+    "MCDropout",
+    "Method",
+    "Neural",
+    "Point",
+    "SingleFit",
+    "SparseGP",
+    "Stack",
+    "StudentT",
+    "Task",
+    "get",
+]
 
 
-def get(method: "str | Method", **settings: Any) -> "Method":
-    """The method of this name, with any further settings; a method object passes through."""
-    if not isinstance(method, str) and isinstance(method, __getattr__("Method")):
+def get(method: "str | Method[Any]", **settings: object) -> "Method[Any]":
+    """The method of this name, with any further settings; a method object passes through.
+
+    A registered likelihood's name gives a `Neural` with it, and a registered kernel's a `GP`.
+    """
+    if not isinstance(method, str):
+        if not isinstance(method, _load("Method")):
+            raise TypeError(f"method must be a name or an object like GP(), called; got {method!r}")
+        method.check()
         return method
-    check_choice("method", method, NAMES)
-    _, name, usual = _TABLE[str(method)]
-    return __getattr__(name)(**(usual | settings))
+    entry = None if method in NAMES else registry.by_tag(method)
+    if entry is None:
+        check_choice("method", method, NAMES)
+        name, usual = _PRESETS[method]
+        return _load(name)(**{**usual, **settings})
+    if issubclass(entry.kind, _load("Method")):
+        return get(entry.kind(**settings))
+    if hasattr(entry.kind, "predictive"):
+        return get(_load("Neural")(likelihood=entry.kind(), **settings))
+    return get(_load("GP")(entry.kind(), **settings))
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name not in _FILES:
         raise AttributeError(f"module 'jaxuq.methods' has no attribute {name!r}")
     return getattr(importlib.import_module(f"jaxuq.methods.{_FILES[name]}"), name)
+
+
+if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -1,16 +1,29 @@
 """What every method takes, returns and implements."""
 
+import abc
 import dataclasses
-import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+import math
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from jaxuq.predictive import Predictive
+from jaxuq import registry
+from jaxuq.arrays import Array, PyTree, map_blocks, row_blocks
+from jaxuq.calibration import HeldOut
+from jaxuq.data.features import Features
+from jaxuq.data.folds import Fold
+from jaxuq.distributions import Predictive
+from jaxuq.execution.runtime import Runtime
+from jaxuq.records import record, static
+from jaxuq.settings import Settings, check_settings
 
-_BLOCK_ELEMENTS = 1 << 19
+State = TypeVar("State")
+Details = dict[str, Any]  # Plain values, as JSON holds them.
+
+_HELD_OUT_ROWS = 100_000  # Folds are added until about this many rows are held out in all.
+_MOST_FOLDS = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -18,33 +31,51 @@ class Task:
     """Scaled rows to learn from.
 
     Attributes:
-      x: [n, ...].
+      x: the inputs in the method's encoding; by default an array [n, ...].
       y: [n, outputs].
       weight: [n], positive, with mean one.
-      folds: disjoint sets of row numbers, each to be predicted by a fit that did not see it.
-      seed: entropy for everything random.
-      refit: whether the final networks train on all rows, or are those of the folds.
-      time_ordered: whether the one fold holds the latest rows.
-      folder: where to keep checkpoints.
+      folds: each is to be predicted by a fit that saw none of its hidden rows.
+      seed: entropy for everything random, as `np.random.default_rng` takes it.
+      refit: whether a final fit trains on all rows. If not, the folds' fits predict together.
+      calibrate: whether the method may correct its own uncertainty on the folds.
+      runtime: where and how to run.
     """
 
-    x: np.ndarray
+    x: PyTree
     y: np.ndarray
     weight: np.ndarray
-    folds: Sequence[np.ndarray]
-    seed: tuple[int, ...]
+    folds: Sequence[Fold] = ()
+    seed: tuple[int, ...] = (0,)
     refit: bool = True
-    time_ordered: bool = False
-    folder: Path | None = None
+    calibrate: bool = True
+    runtime: Runtime = dataclasses.field(default_factory=Runtime)
 
     @property
     def held(self) -> np.ndarray:
-        """The rows of all folds, in order."""
-        return np.concatenate([*self.folds, np.zeros(0, int)])
+        """The held rows of all folds, in order."""
+        return np.concatenate([*(fold.held for fold in self.folds), np.zeros(0, int)])
 
-    def without(self, fold: np.ndarray) -> np.ndarray:
+    @property
+    def folds_cover_rows(self) -> bool:
+        """Whether there are folds, and each row trains the fit of at least one."""
+        hidden = np.concatenate([*(fold.hidden for fold in self.folds), np.zeros(0, int)])
+        return bool(np.bincount(hidden, minlength=1).max() < len(self.folds))
+
+    def rows_without(self, hidden: np.ndarray) -> np.ndarray:
         """The numbers of all other rows."""
-        return np.delete(np.arange(len(self.y), dtype=np.int32), fold)
+        return np.delete(np.arange(len(self.y), dtype=np.int32), hidden)
+
+    def training_part(self, fold: Fold) -> "Task":
+        """The task of a fold's own fit."""
+        rows = self.rows_without(fold.hidden)
+        return self.replace(
+            x=self.x[rows], y=self.y[rows], weight=self.weight[rows], folds=(), refit=True
+        )
+
+    def held_out(self, predictions: Sequence[Predictive]) -> HeldOut:
+        """The folds' predictions, joined, beside their targets and weights."""
+        held = self.held
+        return HeldOut(Predictive.concatenate(predictions), self.y[held], self.weight[held])
 
     def replace(self, **fields: Any) -> "Task":
         """A copy with some fields changed."""
@@ -52,49 +83,98 @@ class Task:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Fit:
-    """What a method learned.
+class Fit(Generic[State]):
+    """What a method learned from a task and its folds.
 
     Attributes:
-      state: all that `predict` needs.
-      held_out: the raw predictions for `Task.held`, one for each fold.
+      state: of the final fit, or None if the task asked for none.
+      held_out: the raw predictions of each fold's held rows.
+      fold_states: of each fold's fit; empty where the final one stands for them.
       history: values for each epoch, by name.
-      details: what was chosen or fitted, as plain values.
+      details: what was chosen or fitted.
       score: `calibration.quick_score` on the held-out rows, where training computed it.
     """
 
-    state: Any
+    state: State | None
     held_out: Sequence[Predictive]
+    fold_states: Sequence[State] = ()
     history: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    details: Details = dataclasses.field(default_factory=dict)
     score: float | None = None
 
 
-class Method:
-    """A frozen, hashable value that says how to fit and predict."""
+@dataclasses.dataclass(frozen=True, repr=False)
+class Method(Settings, abc.ABC, Generic[State]):
+    """A frozen dataclass that gives `train` and `predict`; all else has a default.
 
-    def fit(self, task: Task) -> Fit:
-        """Learns from the task."""
-        raise NotImplementedError
+    The state is a pytree of NumPy arrays: dicts, tuples, or the class named as `Method[State]`.
+    """
 
-    def predict(self, state: Any, x: Any) -> Predictive:
-        """The raw prediction [n, outputs]: pure for JAX rows, on the host for NumPy rows."""
-        raise NotImplementedError
+    # Whether, in a `Stack`, the folds' fits predict together in the place of a final one.
+    pools_folds: ClassVar[bool] = False
+    # A subclass that overrides one of these loses its parent's shortcuts, which would bypass it.
+    _bypassed: ClassVar[tuple[str, ...]] = ("train", "predict")
 
-    def fit_seeds(self, tasks: Sequence[Task]) -> list[Fit]:
-        """`fit` for tasks that differ only in seed and folds."""
-        return [
-            self.fit(task.replace(folder=task.folder and task.folder / f"seed-{task.seed[0]}"))
-            for task in tasks
-        ]
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in {"fit", "loss", "distribution", "head_width"} & set(vars(cls)):
+            raise TypeError(
+                f"{cls.__name__}.{name} would never be called: a method gives train and predict, "
+                "and a loss belongs to a jaxuq.likelihoods.Likelihood"
+            )
+        if set(cls._bypassed) & set(vars(cls)) and "cross_fit" not in vars(cls):
+            for name in ("cross_fit", "cross_fit_seeds", "stages"):
+                setattr(cls, name, vars(cls).get(name, getattr(Method, name)))
+        for base in vars(cls).get("__orig_bases__", ()):
+            for state in filter(registry.is_record_class, typing.get_args(base)):
+                registry.register_by_path(state)
 
-    def predict_folds(self, state: Any, x: np.ndarray) -> list[Predictive]:
-        """What each fold's fit predicts; just one where the final fit can stand for them all."""
-        return [self.predict(state, x)]
+    @abc.abstractmethod
+    def train(self, task: Task) -> State:
+        """Learns from all rows of the task."""
+
+    @abc.abstractmethod
+    def predict(self, state: State, x: PyTree) -> Predictive:
+        """The raw prediction [n, outputs], for NumPy or JAX rows; it must be pure for JAX rows."""
+
+    def encode(self, features: Features) -> Array | Features:
+        """The inputs that `train` and `predict` get."""
+        return features.dense
+
+    def details(self, state: State) -> Details:
+        """What `model.details` shows."""
+        return {}
+
+    def holds_rows(self, state: State) -> bool:
+        """Whether training rows can be read from the state; assumed, unless a method knows not."""
+        return True
+
+    def cross_fit(self, task: Task) -> Fit[State]:
+        """Trains once for each fold, and once more on all rows if the task asks for it."""
+        states = [self.train(task.training_part(fold)) for fold in task.folds]
+        pairs = zip(states, task.folds, strict=True)
+        held_out = [self.predict(state, task.x[fold.held]) for state, fold in pairs]
+        final = self.train(task.replace(folds=())) if task.refit else None
+        details = self.details(states[0] if final is None else final)
+        return Fit(final, held_out, states, details=details)
+
+    def cross_fit_seeds(self, tasks: Sequence[Task]) -> list[Fit[State]]:
+        """`cross_fit` for tasks that differ only in seed and folds."""
+        runtimes = (task.runtime.within(f"seed {task.seed[0]}") for task in tasks)
+        return [self.cross_fit(t.replace(runtime=r)) for t, r in zip(tasks, runtimes, strict=True)]
+
+    def stages(self, task: Task) -> Iterator[Fit[State]]:
+        """Ever better fits, so that a `Stack` can stop a part that has fallen behind."""
+        yield self.cross_fit(task)
+
+    def predict_folds(self, fitted: "Fitted[State]", x: PyTree) -> list[Predictive]:
+        """What each fold's fit predicts; just one where the final fit stands for them all."""
+        states = fitted.fold_states or fitted.final_states
+        return [self.predict(state, x) for state in states]
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
         """How many tenths of the rows to hold out, in turn."""
-        return int(np.clip(np.ceil(100_000 / rows), 1, 10)) if calibrate else 0
+        return min(math.ceil(_HELD_OUT_ROWS / rows), _MOST_FOLDS) if calibrate else 0
 
     def wants_blas_threads(self, rows: int) -> bool:
         """True if the fit is linear algebra on the host, large enough to gain from threads."""
@@ -104,49 +184,53 @@ class Method:
         """False if a setting is given in the inputs' own units."""
         return True
 
-    def __repr__(self) -> str:
-        return describe(self)
+    def check(self) -> None:
+        """Raises a TypeError if this object could train with other settings than it shows."""
+        check_settings(self)
 
 
-def describe(value: Any) -> str:
-    """A short repr without addresses: only the fields that differ from their defaults."""
-    if hasattr(value, "update") and hasattr(value, "init") and isinstance(value, tuple):
-        return "<optax optimizer>"
-    if not dataclasses.is_dataclass(value) or hasattr(value, "diagonal"):
-        return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", repr(value))
-    fields = [f for f in dataclasses.fields(value) if f.repr and f.name not in ("parent", "name")]
-    given = {f.name: getattr(value, f.name) for f in fields if getattr(value, f.name) != f.default}
-    return f"{type(value).__name__}({', '.join(f'{k}={describe(v)}' for k, v in given.items())})"
+@record("jaxuq.Fitted")
+class Fitted(Generic[State]):
+    """A method with what it learned: a function from features to raw predictions.
+
+    Attributes:
+      state: of the final fit, or None where the folds' fits predict together.
+      fold_states: of each fold's fit, where they are kept.
+      method: gives them meaning.
+    """
+
+    state: State | None
+    fold_states: tuple[State, ...]
+    method: Method[State] = static()
+
+    @classmethod
+    def of(cls, method: Method[State], fit: Fit[State]) -> Self:
+        """The part of a fit that predicts."""
+        return cls(fit.state, tuple(fit.fold_states), method)
+
+    @property
+    def final_states(self) -> tuple[State, ...]:
+        """The states that predict new rows."""
+        return self.fold_states if self.state is None else (self.state,)
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether training rows can be read from it."""
+        return any(map(self.method.holds_rows, self.final_states))
+
+    def predict(self, features: Features) -> Predictive:
+        """The raw prediction [n, outputs]."""
+        x = self.method.encode(features)
+        members = [self.method.predict(state, x) for state in self.final_states]
+        return members[0] if len(members) == 1 else Predictive.mixture(members)
+
+    def predict_folds(self, features: Features) -> list[Predictive]:
+        """The raw prediction of each fold's fit."""
+        return self.method.predict_folds(self, self.method.encode(features))
 
 
-def flat(x: Any) -> Any:
-    """Rows as floating-point vectors, [n, d]."""
-    matrix = x.reshape(len(x), np.prod(x.shape[1:], dtype=int))
-    return np.asarray(matrix, float) if isinstance(x, np.ndarray) else matrix * 1.0
-
-
-def without_outliers(y: np.ndarray, reach: float) -> np.ndarray:
-    """Targets clipped to the median ± `reach` times the range of their central 90%."""
-    low, middle, high = np.quantile(y, [0.05, 0.5, 0.95], axis=0)
-    limit = np.where(high > low, reach * (high - low), np.inf)
-    return np.clip(y, middle - limit, middle + limit)
-
-
-def blocks(rows: int, width: int) -> list[slice]:
-    """Stretches of rows whose temporaries, `width` values to a row, stay small."""
-    step = max(64, _BLOCK_ELEMENTS // max(1, width))
-    return [slice(start, start + step) for start in range(0, max(1, rows), step)]
-
-
-def in_blocks(predict: Callable[[Any], Predictive], x: Any, width: int) -> Predictive:
-    """Bounds the memory of a prediction on host rows."""
-    parts = blocks(len(x), width)
-    if len(parts) == 1 or not isinstance(x, np.ndarray):
+def predict_in_blocks(predict: Callable[[Array], Predictive], x: Array, width: int) -> Predictive:
+    """Bounds the memory of a prediction on host rows, whose temporaries are `width` wide."""
+    if not isinstance(x, np.ndarray):
         return predict(x)
-    return Predictive.concatenate([predict(x[part]) for part in parts])
-
-
-def with_noise(mean: Any, latent_variance: Any, noise_variance: Any) -> Predictive:
-    """A Gaussian whose epistemic variance is the latent one."""
-    total = latent_variance + noise_variance + 1e-30
-    return Predictive.normal(mean, total**0.5, epistemic_share=latent_variance / total)
+    return map_blocks(lambda rows: predict(x[rows]), row_blocks(len(x), width), len(x))

@@ -2,102 +2,171 @@
 
 import dataclasses
 import io
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxuq import conformal
-from jaxuq.calibration import Calibration
+from jaxuq.arrays import Array, map_blocks, row_blocks
+from jaxuq.data import rows as checking
+from jaxuq.data.columns import Column
+from jaxuq.data.rows import Inputs
+from jaxuq.data.schema import Schema
+from jaxuq.distributions import Predictive
 from jaxuq.files import PathLike, replacing
-from jaxuq.methods.base import Method
-from jaxuq.model import inputs, storage
-from jaxuq.model.scaling import InputScaling, TargetScaling
+from jaxuq.methods.base import Details, Method
+from jaxuq.model import saving
+from jaxuq.model.cross_fit import CrossFit
+from jaxuq.model.predictor import Predictor
 from jaxuq.model.shift import Reference, Shift
-from jaxuq.predictive import Predictive
+from jaxuq.records import record, static
+from jaxuq.registry import register
 
 if TYPE_CHECKING:
-    from jaxuq.model.columns import Column
     from jaxuq.model.process import GaussianProcess
 
 _BLOCK_ROWS = 1 << 15
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Model:
-    """What `fit` returns. It never changes.
+@register("jaxuq.Summary")
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Summary:
+    """What a model knows of its training; `Model` describes the fields."""
 
-    Attributes:
-      method: the method object.
-      rows: how many it was trained on.
-      targets: the target's column names, if it had any.
-      columns: how a DataFrame's columns are read; None for arrays.
-      scores: `metrics.summary` on held-out rows, with a list for each score if there are several
-        outputs; empty if no rows were held out.
-      details: what the method chose or fitted.
-      history: the mean loss of each epoch, and any other value that the method records.
-      notes: rows and columns that were left out.
-    """
-
-    method: Method
     rows: int
     targets: tuple[str, ...]
-    columns: "tuple[Column, ...] | None"
-    scores: dict[str, Any]
-    details: dict[str, Any]
+    flat: bool  # Whether the user's target is [n], not [n, outputs].
+    scores: Details
+    details: Details
     history: dict[str, np.ndarray]
     notes: tuple[str, ...]
-    scaling: InputScaling
-    target: TargetScaling
-    state: Any
-    calibration: Calibration | None
     reference: Reference
-    conformal_scores: conformal.Scores | None = None
+    cross_fit: CrossFit | None = None
 
-    def predict(self, x: Any) -> Predictive:
+
+@record("jaxuq.Model")
+class Model:
+    """What `fit` returns. It never changes, and is a pytree, so `jit` takes it as an argument.
+
+    Attributes:
+      schema: how rows become features.
+      predictor: how features become a distribution.
+      summary: the facts that the properties below give.
+      conformal_scores: set by `conformalize`.
+    """
+
+    schema: Schema
+    predictor: Predictor
+    summary: Summary = static()
+    conformal_scores: conformal.Scores | None = static(default=None)
+
+    @property
+    def method(self) -> Method[Any]:
+        """The method object."""
+        return self.predictor.fitted.method
+
+    @property
+    def rows(self) -> int:
+        """How many it was trained on."""
+        return self.summary.rows
+
+    @property
+    def outputs(self) -> int:
+        """How many values it predicts for a row."""
+        return len(self.predictor.target.shift)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The target's column names, if it had any."""
+        return self.summary.targets
+
+    @property
+    def columns(self) -> tuple[Column, ...] | None:
+        """How a frame's columns are read; None for arrays."""
+        return self.schema.columns
+
+    @property
+    def scores(self) -> Details:
+        """`metrics.summary` on held-out rows, with lists for several outputs; else empty."""
+        return self.summary.scores
+
+    @property
+    def details(self) -> Details:
+        """What the method chose or fitted."""
+        return self.summary.details
+
+    @property
+    def history(self) -> dict[str, np.ndarray]:
+        """The mean loss of each epoch, and any other value that the method records."""
+        return self.summary.history
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Rows and columns that were left out."""
+        return self.summary.notes
+
+    @property
+    def cross_fit(self) -> CrossFit | None:
+        """The held-out predictions; None if no rows were held out, or in a version 1 file."""
+        return self.summary.cross_fit
+
+    @property
+    def can_check_shift(self) -> bool:
+        """Whether `check_shift` works without `reference=`."""
+        return bool(self.summary.reference.folds)
+
+    def predict(self, x: Inputs) -> Predictive:
         """The distribution for each row, in float64 and the target's units.
 
         A DataFrame's columns are matched by name. Under jit, vmap or grad this is `apply`.
         """
-        if isinstance(x, jax.core.Tracer):
+        if any(isinstance(value, jax.core.Tracer) for value in (x, self.schema.scaling.mean)):
             return self.apply(x)
         notes: list[str] = []
-        matrix = self._encode(x, notes)[0]
-        inputs.warn(notes)
-        return self._with_guarantee(_in_blocks(self._predict, matrix))
+        model, table = self._on_host(), self.schema.encode(x, notes)[0]
+        checking.warn(notes)
+        blocks = row_blocks(len(table), 1, _BLOCK_ROWS)
+        return map_blocks(lambda rows: model._predict(table[rows]), blocks, len(table))
 
-    def apply(self, x: Any) -> Predictive:
-        """`predict` as a pure function of numbers, for jit, vmap and grad.
+    def apply(self, x: ArrayLike) -> Predictive:
+        """`predict` as a pure function of numbers, for jit, vmap, grad and export.
 
         Args:
           x: rows [n, ...] or one row [...], in the inputs' own units; see `encode`.
         """
-        x = jax.numpy.asarray(x)
-        if x.shape == self.scaling.shape or (x.shape == () and self.scaling.shape == (1,)):
-            return self.apply(x.reshape(1, *self.scaling.shape))[0]
-        return self._with_guarantee(self._predict(inputs.shaped(x, self.scaling.shape)))
+        table, shape = jnp.asarray(x), self.schema.shape
+        if table.shape == shape or (table.shape == () and shape == (1,)):
+            return self.apply(table.reshape(1, *shape))[0]
+        return self._predict(checking.shaped(table, shape))
 
-    def encode(self, x: Any) -> np.ndarray:
-        """The numbers that stand for a DataFrame's rows, for `apply`."""
-        return self._encode(x, [])[0]
+    def encode(self, x: Inputs) -> np.ndarray:
+        """The numbers that stand for a DataFrame's rows, for `apply`; a label becomes its code."""
+        return self.schema.encode(x, [])[0]
 
-    def conformalize(self, x: Any, y: Any) -> "Model":
+    def predict_folds(self, x: Inputs) -> list[Predictive]:
+        """What each fold's fit predicts. A kernel method's final fit stands for all its folds."""
+        model = self._on_host()
+        folds = model.predictor.scaled_folds(model.schema.features(self.encode(x)))
+        return [self._shaped(model.predictor.target.undo(fold)) for fold in folds]
+
+    def conformalize(self, x: Inputs, y: Inputs) -> Self:
         """A model whose intervals hold with a finite-sample guarantee, at any coverage.
 
         The rows must be new to the model, and exchangeable with those to come. A coverage c
-        needs c / (1 − c) of them, or its interval is infinite.
+        needs c / (1 − c) of them, or its interval is infinite. Named targets are matched by name.
         """
         notes: list[str] = []
-        rows = inputs.labelled(x, y, None, None, notes)
-        inputs.warn(notes)
+        rows = checking.labelled(x, y, None, None, notes)
+        checking.warn(notes)
+        target = checking.matching_targets(rows, self.targets, self.outputs)
         prediction = self.predict(rows.x)
-        if rows.y.shape != prediction.shape:
-            raise ValueError(f"y has shape {rows.y.shape} but predictions have {prediction.shape}")
-        anchors = [prediction.quantile(level) for level in conformal.ANCHOR_LEVELS]
-        return dataclasses.replace(self, conformal_scores=conformal.Scores.measure(anchors, rows.y))
+        scores = conformal.conformalize(prediction, target.reshape(prediction.shape))
+        return dataclasses.replace(self, conformal_scores=scores)
 
-    def check_shift(self, x: Any, *, reference: Any = None) -> Shift:
+    def check_shift(self, x: Inputs, *, reference: Inputs = None) -> Shift:
         """Flags unfamiliar rows, and says whether the batch has drifted.
 
         Args:
@@ -105,83 +174,82 @@ class Model:
           reference: familiar rows that the model did not train on, to compare with in place of
             its own held-out rows.
         """
-        usual, predict = self.reference, self.method.predict_folds
+        model, usual = self._on_host(), self.summary.reference
+        schema, predictor = model.schema, model.predictor
         if reference is not None:
-            scaled = self.scaling.apply(self.encode(reference))
-            usual = usual.from_rows(
-                scaled, self._corrected(self.method.predict(self.state, scaled))
-            )
-            predict = lambda state, x: [self.method.predict(state, x)]  # noqa: E731
-        elif not usual.folds:
+            familiar = schema.features(self.encode(reference))
+            usual = usual.from_rows(np.asarray(familiar.dense), predictor.scaled(familiar))
+        elif not self.can_check_shift:
             raise ValueError("this model held no rows out; pass familiar rows as reference=")
+        table, unseen = schema.encode(x, [])
 
-        def rank(rows: np.ndarray) -> np.ndarray:
-            scaled = self.scaling.apply(rows)
-            return usual.rank(scaled, [self._corrected(p) for p in predict(self.state, scaled)])
+        def rank(rows: slice) -> np.ndarray:
+            features = schema.features(table[rows])
+            if reference is None:
+                return usual.rank(np.asarray(features.dense), predictor.scaled_folds(features))
+            return usual.rank(np.asarray(features.dense), [predictor.scaled(features)])
 
-        matrix, unseen = self._encode(x, [])
-        return usual.judge(_in_blocks(rank, matrix), unseen)
+        blocks = row_blocks(len(table), 1, _BLOCK_ROWS)
+        return usual.judge(map_blocks(rank, blocks, len(table)), unseen)
 
     def gaussian_process(self, output: int = 0) -> "GaussianProcess":
         """One output's hyperparameters, likelihood and joint distribution, for a GP."""
-        from jaxuq.model.process import GaussianProcess
+        from jaxuq.model.process import GaussianProcess  # It loads SciPy's linear algebra.
 
-        return GaussianProcess(self, output)
+        return GaussianProcess(self.schema, self.predictor, output)
 
     def save(self, path: PathLike) -> None:
-        """Writes one file that `load` opens; a failure leaves any older file whole."""
-        with replacing(path) as draft:
-            storage.write(draft, self)
+        """Writes one file that `load` opens; a failure leaves any older file whole.
 
-    def __reduce__(self) -> Any:
-        # Through the file format, since optax optimisers cannot be pickled.
-        file = io.BytesIO()
-        network = storage.write(file, self)
-        return _unpickle, (file.getvalue(), network)
+        A file that holds training rows, or their targets, is readable by its owner alone.
+        """
+        private = self.cross_fit is not None or self.predictor.fitted.holds_rows
+        with replacing(path, private=private) as draft:
+            saving.write(draft, self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Through the file format, so that a pickle outlives these classes as a file does.
+        try:
+            left_out = saving.write(file := io.BytesIO(), self)
+        except TypeError:  # A state that no file can hold.
+            return Model, (self.schema, self.predictor, self.summary, self.conformal_scores)
+        return _unpickle, (file.getvalue(), left_out.networks, left_out.classes)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __repr__(self) -> str:
-        shape = "×".join(map(str, (len(self.columns),) if self.columns else self.scaling.shape))
+        shape = "×".join(map(str, (len(self.columns),) if self.columns else self.schema.shape))
         facts = [repr(self.method), f"rows={self.rows}", f"inputs={shape}"]
         facts += [f"targets={list(self.targets)}"] if self.targets else []
-        facts += ["calibrated" if self.calibration else "raw"]
+        facts += ["calibrated" if self.predictor.calibration else "raw"]
         facts += ["conformal"] if self.conformal_scores else []
         for name in ("rmse", "nll", "coverage") if self.scores else ():
             facts.append(f"{name}={'/'.join(f'{v:.3g}' for v in np.ravel(self.scores[name]))}")
         return f"Model({', '.join(facts)})"
 
-    def _encode(self, x: Any, notes: list[str]) -> tuple[np.ndarray, Any]:
-        return inputs.encode(x, self.columns, self.scaling.shape, notes)
+    def _on_host(self) -> Self:
+        """Undoes `jax.device_put`, or a pass through a jitted function."""
+        return jax.device_get(self) if isinstance(self.schema.scaling.mean, jax.Array) else self
 
-    def _predict(self, x: Any) -> Predictive:
-        return self.target.undo(
-            self._corrected(self.method.predict(self.state, self.scaling.apply(x)))
-        )
+    def _predict(self, table: Array) -> Predictive:
+        prediction = self._shaped(self.predictor.predict(self.schema.features(table)))
+        return self.conformal_scores(prediction) if self.conformal_scores else prediction
 
-    def _corrected(self, raw: Predictive) -> Predictive:
-        return self.calibration.apply(raw) if self.calibration else raw
-
-    def _with_guarantee(self, prediction: Predictive) -> Predictive:
-        scores = self.conformal_scores
-        return prediction.replace(conformal_scores=scores) if scores else prediction
+    def _shaped(self, prediction: Predictive) -> Predictive:
+        return prediction[:, 0] if self.summary.flat else prediction
 
 
-def load(path: PathLike, *, network: Any = None) -> Model:
-    """Opens a saved model, running no code from it. Pass the Flax module if it was your own."""
-    return storage.read(path, network)
+def load(path: PathLike, *, network: object = None) -> Model:
+    """Opens a saved model, running no code from it.
+
+    Args:
+      path: the file.
+      network: your own Flax module or `networks.Function`, if the model has one; a list if several.
+    """
+    return saving.read(path, network)
 
 
-def _unpickle(data: bytes, network: Any) -> Model:
-    return storage.read(io.BytesIO(data), network)
-
-
-def _in_blocks(function: Callable[[np.ndarray], Any], x: np.ndarray) -> Any:
-    """Fills the result block by block, so that no temporary is as large as it."""
-    first = function(x[:_BLOCK_ROWS])
-    if len(x) <= _BLOCK_ROWS:
-        return first
-    result = jax.tree.map(lambda part: np.empty((len(x), *part.shape[1:])), first)
-    for start in range(0, len(x), _BLOCK_ROWS):
-        block = function(x[start : start + _BLOCK_ROWS]) if start else first
-        for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(block), strict=True):
-            whole[start : start + _BLOCK_ROWS] = part
-    return result
+def _unpickle(data: bytes, network: object, classes: object = ()) -> Model:
+    """`classes` are there only for pickle to import them."""
+    return saving.read(io.BytesIO(data), network)

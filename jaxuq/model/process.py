@@ -1,17 +1,15 @@
 """What a Gaussian process offers beyond a prediction for each row."""
 
-from typing import TYPE_CHECKING, Any
-
 import jax
 import numpy as np
 
-from jaxuq.methods import _posterior
-from jaxuq.methods.base import flat
-from jaxuq.methods.gp import GP
-from jaxuq.predictive import Predictive
-
-if TYPE_CHECKING:
-    from jaxuq.model.model import Model
+from jaxuq.arrays import flat_rows
+from jaxuq.data.rows import Inputs
+from jaxuq.data.schema import Schema
+from jaxuq.distributions import Predictive
+from jaxuq.methods.kernel import linalg
+from jaxuq.methods.kernel.gp import GP
+from jaxuq.model.predictor import Predictor
 
 
 class GaussianProcess:
@@ -23,11 +21,12 @@ class GaussianProcess:
       log_marginal_likelihood: of the scaled target.
     """
 
-    def __init__(self, model: "Model", output: int) -> None:
-        if not isinstance(model.method, GP):
-            raise TypeError(f"only gp and sparse_gp are Gaussian processes, not {model.method!r}")
-        self._model, self._posterior = model, model.state[output]
-        self._shift, self._factor = model.target.shift[output], model.target.factor[output]
+    def __init__(self, schema: Schema, predictor: Predictor, output: int) -> None:
+        fitted, target = predictor.fitted, predictor.target
+        if not isinstance(fitted.method, GP):
+            raise TypeError(f"only gp and sparse_gp are Gaussian processes, not {fitted.method!r}")
+        self._schema, self._posterior = schema, fitted.final_states[0][output]
+        self._shift, self._factor = target.shift[output], target.factor[output]
         self.kernel, self.noise = self._posterior.kernel, float(self._posterior.noise)
         self.log_marginal_likelihood = float(self._posterior.log_marginal_likelihood)
 
@@ -35,23 +34,27 @@ class GaussianProcess:
         """Each training row's prediction [n] from all the others, at the fitted hyperparameters."""
         if self._posterior.y is None:
             raise TypeError("leave-one-out needs an exact gp; sparse_gp keeps no training rows")
-        rows = np.arange(len(self._posterior.y))
-        alone = _posterior.left_out(self._posterior, rows, together=False)
-        return alone[:, 0].affine(self._shift, self._factor)
+        return self._posterior.left_out()[:, 0].affine(self._shift, self._factor)
 
-    def covariance(self, x: Any, *, noise: bool = False) -> np.ndarray:
+    def covariance(self, x: Inputs, *, noise: bool = False) -> np.ndarray:
         """The joint covariance [n, n] of the function at these rows, in the target's units."""
         rows = self._scaled(x)
-        _posterior.check_size(len(rows), "a joint covariance")
+        linalg.check_size(len(rows), "a joint covariance")
         latent = self._posterior.covariance(rows)
         return self._factor**2 * (latent + noise * self.noise * np.eye(len(rows)))
 
-    def sample(self, x: Any, *, seed: Any, sample_shape: Any = (), noise: bool = False) -> Any:
+    def sample(
+        self,
+        x: Inputs,
+        *,
+        seed: int | jax.Array,
+        sample_shape: int | tuple[int, ...] = (),
+        noise: bool = False,
+    ) -> np.ndarray:
         """Joint draws of the function, [*sample_shape, n]; `seed` is a JAX key or an integer."""
         mean = self._shift + self._factor * self._posterior.moments(self._scaled(x))[0]
-        if not isinstance(seed, int | np.integer):
-            seed = np.asarray(jax.random.key_data(seed))
-        return np.random.default_rng(seed).multivariate_normal(
+        entropy = np.asarray(jax.random.key_data(seed)) if isinstance(seed, jax.Array) else seed
+        return np.random.default_rng(entropy).multivariate_normal(
             mean, self.covariance(x, noise=noise), sample_shape, "ignore", method="eigh"
         )
 
@@ -61,5 +64,5 @@ class GaussianProcess:
             f"log_marginal_likelihood={self.log_marginal_likelihood:.3f})"
         )
 
-    def _scaled(self, x: Any) -> np.ndarray:
-        return flat(self._model.scaling.apply(self._model.encode(x)))
+    def _scaled(self, x: Inputs) -> np.ndarray:
+        return np.asarray(flat_rows(self._schema.features(self._schema.encode(x, [])[0]).dense))

@@ -6,11 +6,12 @@ are uniform (cross-conformal p-values), however well or badly the variances are 
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from jaxuq.predictive import Predictive
+from jaxuq.data.folds import Fold
+from jaxuq.distributions import Predictive
+from jaxuq.registry import register
 
 ROW_ALARM = 0.02  # The share of familiar rows that may be flagged, over both row statistics.
 BATCH_ALARM = 0.01
@@ -81,6 +82,7 @@ class Shift:
         return f"Shift({self.unfamiliar.sum():,} of {len(self.ranks):,} rows unfamiliar; {verdict})"
 
 
+@register("jaxuq.ShiftReference")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Reference:
     """The range of the scaled inputs, and each fold's three statistics [rows, 3], each sorted."""
@@ -91,22 +93,18 @@ class Reference:
 
     @classmethod
     def measure(
-        cls, x: np.ndarray, folds: Sequence[np.ndarray], held_out: Sequence[Predictive]
+        cls, x: np.ndarray, folds: Sequence[Fold], held_out: Sequence[Predictive]
     ) -> "Reference":
-        """From the training rows, the folds' row numbers, and their held-out predictions."""
-        x = x.reshape(len(x), -1)
-        found = []
+        """From the dense training rows, the folds, and their held-out predictions."""
+        x, statistics = x.reshape(len(x), -1), []
         for fold, prediction in zip(folds, held_out, strict=True):
-            others = np.ones((len(x), 1), bool)
-            others[fold] = False
-            first = x[np.argmax(others)]
-            low = np.minimum(first, x.min(0, where=others, initial=x.max()))
-            high = np.maximum(first, x.max(0, where=others, initial=x.min()))
-            some = slice(None, None, -(-len(fold) // _MOST_ROWS))
-            found.append(
-                np.sort(_statistics(prediction[some], _outside(x[fold[some]], low, high)), 0)
-            )
-        return cls(x.min(0).astype(float), x.max(0).astype(float), found)
+            seen = np.ones((len(x), 1), bool)
+            seen[fold.hidden] = False
+            low, high = x.min(0, where=seen, initial=x.max()), x.max(0, where=seen, initial=x.min())
+            some = slice(None, None, -(-len(fold.held) // _MOST_ROWS))
+            outside = _outside(x[fold.held[some]], low, high)
+            statistics.append(np.sort(_statistics(prediction[some], outside), 0))
+        return cls(x.min(0).astype(float), x.max(0).astype(float), statistics)
 
     def from_rows(self, x: np.ndarray, prediction: Predictive) -> "Reference":
         """A reference made of other rows that the final fit did not see."""
@@ -118,13 +116,15 @@ class Reference:
         outside = _outside(x, self.low, self.high)
         new = [_statistics(prediction, outside) for prediction in predictions]
         below = np.zeros((len(x), 3))
-        for usual, found in zip(self.folds, new * (len(self.folds) // len(new)), strict=True):
+        for usual, statistics in zip(self.folds, new * (len(self.folds) // len(new)), strict=True):
             for column in range(3):
                 for side in ("left", "right"):
-                    below[:, column] += usual[:, column].searchsorted(found[:, column], side) / 2
+                    below[:, column] += (
+                        usual[:, column].searchsorted(statistics[:, column], side) / 2
+                    )
         return np.c_[below / sum(map(len, self.folds)), np.mean(new, axis=0)[:, 1]]
 
-    def judge(self, ranked: np.ndarray, unseen: Any) -> Shift:
+    def judge(self, ranked: np.ndarray, unseen: np.ndarray) -> Shift:
         """The verdict on the output of `rank`, and on rows with new categories."""
         usual = np.concatenate(self.folds)
         above = (1 - ranked[:, [0, 2]]) * len(usual)
@@ -139,8 +139,8 @@ def _flagged_rank(rows: int) -> int:
 
 
 def _statistics(prediction: Predictive, outside: np.ndarray) -> np.ndarray:
-    epistemic = prediction.epistemic_variance().sum(1)
-    return np.c_[epistemic, epistemic / prediction.variance().sum(1), outside]
+    _, aleatoric, epistemic = (moment.sum(1) for moment in prediction.moments())
+    return np.c_[epistemic, epistemic / (aleatoric + epistemic + 1e-300), outside]
 
 
 def _outside(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

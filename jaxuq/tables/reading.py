@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxuq.data import cells
 from jaxuq.errors import check_choice
 from jaxuq.files import PathLike
-from jaxuq.model import cells
 from jaxuq.tables import records
 
 MOST_COLUMNS = 20_000

@@ -11,7 +11,7 @@ from typing import Any
 
 import charset_normalizer
 
-from jaxuq.model import cells
+from jaxuq.data import cells
 
 Record = tuple[int, list[str]]
 SAMPLE_LINES = 200

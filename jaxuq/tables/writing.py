@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxuq.model import cells
+from jaxuq.data import cells
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _PLAIN_NUMBER = r"^-?[0-9.,]+([eE][-+]?[0-9]+)?$"

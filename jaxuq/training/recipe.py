@@ -3,17 +3,25 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import cloudpickle
 import numpy as np
 
 from jaxuq.errors import check_choice, check_count
+from jaxuq.registry import register
 
+if TYPE_CHECKING:  # Slow to import, and prediction does without it.
+    import optax
+
+Precision = Literal["float32", "bfloat16"]
 _SHORTEST_CYCLE = 30
 _CYCLE_GROWTH = 3
+_WARM_UP_SHARE = 0.05
+_SLOW_OPTIMIZER_STEPS = 10  # A user's optimiser may need this many times the steps of SOAP.
 
 
+@register("jaxuq.Training")
 @dataclasses.dataclass(frozen=True)
 class Training:
     """How a network is trained. What is given runs exactly as given; the rest is chosen.
@@ -22,7 +30,8 @@ class Training:
       epochs: passes over the rows. None trains in cycles, each three times longer than the one
         before, and keeps the one that scores best on held-out rows.
       batch_size: rows in a step; an epoch's short last batch is kept. None chooses by size.
-      optimizer: any optax optimiser. None is `optimizers.soap` with warm-up and cosine decay.
+      optimizer: any optax optimiser. None is `optimizers.soap`, which gets warm-up and cosine
+        decay whether it is named or not.
       weight_decay: for the default optimiser.
       max_steps: the most steps to take when `epochs` is None. None chooses by size.
       precision: "float32", or "bfloat16" for the network, with weights and losses in float32.
@@ -30,10 +39,12 @@ class Training:
 
     epochs: int | None = None
     batch_size: int | None = None
-    optimizer: Any = dataclasses.field(default=None, compare=False)
+    optimizer: "optax.GradientTransformation | None" = dataclasses.field(
+        default=None, compare=False
+    )
     weight_decay: float = 0.05
     max_steps: int | None = None
-    precision: str = "float32"
+    precision: Precision = "float32"
     # Two calls of `optax.adam(1e-3)` give unequal closures, which would each compile anew.
     _optimizer_value: bytes = dataclasses.field(default=b"", init=False, repr=False)
 
@@ -49,12 +60,12 @@ class Training:
                 )
             object.__setattr__(self, "_optimizer_value", cloudpickle.dumps(self.optimizer))
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         # Plain pickle, which joblib uses, refuses the closures that optax is made of.
         settings = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.init}
         return _unpickle, (cloudpickle.dumps(settings),)
 
-    def __deepcopy__(self, memo: Any) -> "Training":
+    def __deepcopy__(self, memo: object) -> "Training":
         return self
 
     def for_step(self) -> "Training":
@@ -62,7 +73,7 @@ class Training:
         return dataclasses.replace(self, epochs=None, batch_size=None, max_steps=None)
 
     @functools.cached_property
-    def transformation(self) -> Any:
+    def transformation(self) -> "optax.GradientTransformationExtraArgs":
         """The optimiser to run."""
         import optax
 
@@ -71,6 +82,13 @@ class Training:
         if self.optimizer is None:
             return optimizers.soap(weight_decay=self.weight_decay)
         return optax.with_extra_args_support(self.optimizer)
+
+    @property
+    def uses_soap(self) -> bool:
+        """Whether the optimiser is the default one, with any settings."""
+        from jaxuq import optimizers
+
+        return isinstance(self.optimizer, optimizers.Soap | None)
 
     def rows_per_batch(self, rows: int) -> int:
         """The batch size for this many rows, never much more than all of them."""
@@ -87,18 +105,19 @@ class Training:
         if self.epochs is not None:
             lengths = [self.epochs * math.ceil(rows / self.rows_per_batch(rows))]
         else:
-            # A user's optimiser may need far more steps than the default one.
-            steps = self.max_steps or self.usual_steps(rows) * (1 if self.optimizer is None else 10)
+            patience = 1 if self.uses_soap else _SLOW_OPTIMIZER_STEPS
+            steps = self.max_steps or patience * self.usual_steps(rows)
             lengths = [math.ceil(steps * (1 - 1 / _CYCLE_GROWTH))]
             while lengths[0] >= _SHORTEST_CYCLE * _CYCLE_GROWTH:
                 lengths.insert(0, lengths[0] // _CYCLE_GROWTH)
         return [self._rates(length) for length in lengths]
 
     def _rates(self, steps: int) -> np.ndarray:
-        if self.optimizer is not None:
+        if not self.uses_soap:
             return np.ones(steps, np.float32)
         done = (np.arange(steps) + 0.5) / steps
-        return (np.minimum(1, done / 0.05) * (1 + np.cos(np.pi * done)) / 2).astype(np.float32)
+        warm_up, cosine = np.minimum(1, done / _WARM_UP_SHARE), (1 + np.cos(np.pi * done)) / 2
+        return (warm_up * cosine).astype(np.float32)
 
 
 def _unpickle(settings: bytes) -> Training:

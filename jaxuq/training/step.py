@@ -1,29 +1,34 @@
 """The compiled part of training: a run's start, and a loop of steps."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, Protocol
 
 import chex
 import jax
 import jax.numpy as jnp
 
+from jaxuq.arrays import PyTree, lenient_promotion
 from jaxuq.training.recipe import Training
 
 
 class Batch(NamedTuple):
     """Inputs [n, ...], targets [n, outputs] and weights [n]."""
 
-    x: Any
-    y: Any
-    weight: Any
+    x: PyTree
+    y: PyTree
+    weight: PyTree
 
 
 class Carry(NamedTuple):
     """Everything that one run changes."""
 
-    params: Any
-    buffers: Any
-    optimizer: Any
+    params: PyTree
+    buffers: PyTree
+    optimizer: PyTree
+
+
+# From parameters and buffers to the values to record, each [n, outputs], and the updated buffers.
+BatchLoss = Callable[[PyTree, PyTree], tuple[list[jax.Array], PyTree]]
 
 
 class Objective(Hashable, Protocol):
@@ -37,21 +42,20 @@ class Objective(Hashable, Protocol):
     def updates(self) -> int:
         """Optimiser updates on each batch."""
 
-    def start(self, key: jax.Array, x: jax.Array, outputs: int) -> tuple[Any, Any]:
+    @property
+    def recorded(self) -> tuple[str, ...]:
+        """The names of the values to record, the loss first."""
+
+    def start(self, key: jax.Array, x: jax.Array, outputs: int) -> tuple[PyTree, PyTree]:
         """Start values of the parameters and buffers."""
 
-    def draw(self, params: Any, buffers: Any, batch: Batch, key: jax.Array, setting: Any) -> Any:
-        """Whatever stays fixed through the updates on one batch."""
-
-    def evaluate(
-        self, params: Any, buffers: Any, batch: Batch, key: jax.Array, drawn: Any
-    ) -> tuple[jax.Array, jax.Array, Any]:
-        """The loss and a value to record, each [n, outputs], and the updated buffers."""
+    def on_batch(self, carry: Carry, batch: Batch, key: jax.Array, setting: jax.Array) -> BatchLoss:
+        """The loss that stays fixed through the updates on one batch."""
 
 
 def begin(objective: Objective, seed: jax.Array, example: Batch) -> Carry:
     """A run's start, from the two words of its key."""
-    params, buffers = objective.start(_key(seed), example.x, example.y.shape[1])
+    params, buffers = objective.start(as_key(seed), example.x, example.y.shape[1])
     return Carry(params, buffers, objective.training.transformation.init(params))
 
 
@@ -79,53 +83,69 @@ def advance(
         training reuses one program.
 
     Returns:
-      The new state, and each step's mean loss and recorded value, [capacity, 2].
+      The new state, and each step's means of the recorded values, [capacity, values].
     """
     chex.assert_rank([rows, data.y, data.weight], [2, 2, 1])
     chex.assert_equal_shape_prefix(list(data), 1)
+    blank = jnp.zeros((len(rows), len(objective.recorded)), jnp.float32)
 
     def step(index: jax.Array, state: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
         carry, records = state
         number, real = span[0] + index, rows[index] >= 0
         chosen = jnp.where(real, rows[index], ~rows[index])
         x, y, weight = (array.at[chosen].get(mode="promise_in_bounds") for array in data)
-        batch = Batch(x, y, weight * real / (real.sum() * y.shape[1]))
-        key = jax.random.fold_in(_key(seed), number + 2)
-        drawn = objective.draw(carry.params, carry.buffers, batch, key, setting)
+        counted = real.astype(weight.dtype)
+        batch = Batch(x, y, weight * counted / (counted.sum() * y.shape[1]))
+        key = jax.random.fold_in(as_key(seed), number + 2)
+        loss = objective.on_batch(carry, batch, key, setting)
 
-        def update(repeat: Any, state: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
-            count = number * objective.updates + repeat
-            return _update(objective, state[0], batch, key, drawn, rates[index], count)
+        def update(repeat: jax.Array | int, state: tuple[Carry, jax.Array]) -> PyTree:
+            count = number * objective.updates + jnp.asarray(repeat, jnp.int32)
+            return _update(objective.training, loss, state[0], batch, rates[index], count)
 
-        first = (carry, jnp.zeros(2, jnp.float32))
         if objective.updates == 1:
-            carry, record = update(0, first)
+            carry, record = update(0, (carry, blank[0]))
         else:
-            carry, record = jax.lax.fori_loop(0, objective.updates, update, first)
+            carry, record = jax.lax.fori_loop(0, objective.updates, update, (carry, blank[0]))
         return carry, jax.lax.dynamic_update_index_in_dim(records, record, index, 0)
 
-    return jax.lax.fori_loop(0, span[1], step, (carry, jnp.zeros((len(rows), 2), jnp.float32)))
+    return jax.lax.fori_loop(jnp.int32(0), span[1], step, (carry, blank))
+
+
+def as_key(seed: jax.Array) -> jax.Array:
+    """A key from two words."""
+    # Named, because under vmap other generators draw everything from the first key.
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
 def _update(
-    objective: Objective, carry: Carry, batch: Batch, key: Any, drawn: Any, rate: Any, count: Any
+    training: Training,
+    batch_loss: BatchLoss,
+    carry: Carry,
+    batch: Batch,
+    rate: jax.Array,
+    count: jax.Array,
 ) -> tuple[Carry, jax.Array]:
-    def mean_loss(params: Any) -> tuple[jax.Array, Any]:
-        loss, recorded, buffers = objective.evaluate(params, carry.buffers, batch, key, drawn)
-        chex.assert_equal_shape([loss, batch.y])
-        weight = batch.weight[:, None]
-        return (weight * loss).sum(), ((weight * recorded).sum(), buffers)
+    def mean_loss(params: PyTree) -> tuple[jax.Array, tuple[list[jax.Array], PyTree]]:
+        values, buffers = batch_loss(params, carry.buffers)
+        means = [(batch.weight[:, None] * value.astype(jnp.float32)).sum() for value in values]
+        return means[0], (means, buffers)
 
-    (loss, (recorded, buffers)), grads = jax.value_and_grad(mean_loss, has_aux=True)(carry.params)
-    # The default optimiser takes the step; optax's line searches take the rest.
-    search = {"value": loss, "grad": grads, "value_fn": lambda params: mean_loss(params)[0]}
-    extras = {"step": count} if objective.training.optimizer is None else search
-    transform = objective.training.transformation.update
-    updates, optimizer = transform(grads, carry.optimizer, carry.params, **extras)
-    params = jax.tree.map(lambda p, u: (p + rate * u).astype(p.dtype), carry.params, updates)
-    return Carry(params, buffers, optimizer), jnp.stack([loss, recorded]).astype(jnp.float32)
-
-
-def _key(seed: jax.Array) -> jax.Array:
-    # Named, because under vmap other generators draw everything from the first key.
-    return jax.random.wrap_key_data(seed, impl="threefry2x32")
+    (loss, (means, buffers)), grads = jax.value_and_grad(mean_loss, has_aux=True)(carry.params)
+    # SOAP takes the step, and optax's line searches the rest, which they hand to `value_fn`.
+    with lenient_promotion():
+        updates, optimizer = training.transformation.update(
+            grads,
+            carry.optimizer,
+            carry.params,
+            step=count,
+            value=loss,
+            grad=grads,
+            value_fn=lambda params, step=None: mean_loss(params)[0],
+        )
+    params = jax.tree.map(
+        lambda param, update: param + (rate.astype(update.dtype) * update).astype(param.dtype),
+        carry.params,
+        updates,
+    )
+    return Carry(params, buffers, optimizer), jnp.stack(means)

@@ -1,6 +1,5 @@
 """Writes the fixtures of a new format version. Those of a released version never change."""
 
-import dataclasses
 import json
 from pathlib import Path
 
@@ -10,19 +9,13 @@ import pandas as pd
 
 import jaxuq
 from jaxuq import methods
-from jaxuq.model import archive
 from jaxuq.networks import MLP
+from jaxuq.storage import archive
 from jaxuq.training import Training
 
-
-@dataclasses.dataclass(frozen=True)
-class SmallAuto(methods.Auto):
-    def candidates(self, rows, inputs):
-        small = MLP((4,), periodic=1.0, soft_clip=3.0)
-        network = methods.StudentT(components=2, network=small, training=Training(max_steps=600))
-        return {"network": network, "gp": methods.GP(), "linear": methods.Linear()}
-
-
+small = MLP((4,), periodic=1.0, soft_clip=3.0)
+network = methods.StudentT(components=2, network=small, training=Training(max_steps=600))
+SMALL_STACK = methods.Stack({"network": network, "gp": "gp", "linear": "linear"})
 folder = Path(__file__).parent / f"v{archive.FORMAT_VERSION}"
 folder.mkdir()
 random = np.random.default_rng(0)
@@ -42,8 +35,8 @@ for name in methods.NAMES:
     method = methods.get(name)
     if isinstance(getattr(method, "member", method), methods.Neural):
         method = methods.get(name, **neural)
-    model = jaxuq.fit(frame[20:], y[20:], SmallAuto() if name == "auto" else method)
-    model = dataclasses.replace(model, method=method).conformalize(frame[:20], y[:20])
+    model = jaxuq.fit(frame[20:], y[20:], SMALL_STACK if name == "auto" else method)
+    model = model.conformalize(frame[:20], y[:20])
     model.save(folder / f"{name}.jaxuq")
     p = model.predict(frame[:6])
     expected[name] = np.round(

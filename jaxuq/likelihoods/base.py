@@ -1,0 +1,52 @@
+"""What every likelihood implements."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+
+import jax
+
+from jaxuq.distributions import Predictive
+from jaxuq.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Likelihood(Settings, abc.ABC):
+    """A frozen value with `width`, `loss` and `predictive`. It needs only JAX.
+
+    head = likelihoods.Gaussian()
+    raw = network(x)  # [n, outputs × head.width]
+    loss, prediction = head.loss(raw, y).mean(), head.predictive(raw)
+    """
+
+    @property
+    @abc.abstractmethod
+    def width(self) -> int:
+        """How many raw values each output takes; a class attribute will do."""
+
+    @abc.abstractmethod
+    def loss(self, raw: jax.Array, y: jax.Array) -> jax.Array:
+        """The loss [..., outputs], for raw [..., outputs × width] and targets [..., outputs]."""
+
+    @abc.abstractmethod
+    def predictive(self, raw: jax.Array) -> Predictive:
+        """The distribution [..., outputs] that raw values stand for."""
+
+    def diagnostics(self, raw: jax.Array) -> dict[str, jax.Array]:
+        """Further values [..., outputs], whose means `model.history` follows through training."""
+        return {}
+
+    @property
+    def updates(self) -> int:
+        """Optimiser updates on each batch."""
+        return 1
+
+    def batch_loss(
+        self, forward: Callable[[], jax.Array], y: jax.Array, weight: jax.Array, key: jax.Array
+    ) -> Callable[[jax.Array], jax.Array]:
+        """The loss as a function of raw values, fixed through the updates on one batch.
+
+        Override it to draw random numbers, or to look at the raw values before the updates, which
+        `forward()` gives. Padding rows have the `weight` zero.
+        """
+        return lambda raw: self.loss(raw, y)

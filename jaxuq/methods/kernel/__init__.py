@@ -1,0 +1,1 @@
+"""Kernel methods, which solve in float64 on the host."""

@@ -1,0 +1,135 @@
+"""The state and the prediction that gp, sparse_gp and kernel_ridge share."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxuq import kernels
+from jaxuq.arrays import Array, flat_rows, matmul, namespace
+from jaxuq.data.folds import Fold
+from jaxuq.distributions import Predictive
+from jaxuq.distributions.location_scale import latent_gaussian
+from jaxuq.execution import devices
+from jaxuq.methods.base import Details, Method, predict_in_blocks
+from jaxuq.methods.kernel import linalg
+from jaxuq.methods.kernel.precision import in_float64
+from jaxuq.registry import register
+
+_THREADED_ROWS = 1_000
+
+
+# Static, because as arguments of a jitted function its arrays would be cut to float32.
+@register("jaxuq.methods.KernelPosterior")
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Posterior:
+    """One output's fit: mean k(x, points) α, and latent variance k(x, x) − |root k(points, x)|².
+
+    `root` is lower triangular, or None where only the mean is wanted. `y` and `weight` are
+    kept where the points are the training rows.
+    """
+
+    kernel: kernels.Kernel
+    noise: float
+    points: np.ndarray
+    alpha: np.ndarray
+    root: np.ndarray | None
+    log_marginal_likelihood: float
+    y: np.ndarray | None = None
+    weight: np.ndarray | None = None
+
+    @classmethod
+    def exact(
+        cls, kernel: kernels.Kernel, noise: float, x: np.ndarray, y: np.ndarray, weight: np.ndarray
+    ) -> "Posterior":
+        """Conditions on all rows; a row's noise variance is `noise` over its weight."""
+        factor = linalg.cholesky(linalg.gram(kernel, x), noise / weight)
+        alpha, likelihood = linalg.solve(factor, y)
+        return cls(kernel, noise, x, alpha, linalg.invert(factor), likelihood, y, weight)
+
+    def moments(self, x: Array) -> Array:
+        """The mean and the latent variance at rows [n, d], as [2, n]."""
+        if isinstance(x, np.ndarray):
+            return self._moments(x)
+        return in_float64(self._moments)(x) if devices.has_float64() else self._moments(x)
+
+    def covariance(self, x: np.ndarray) -> np.ndarray:
+        """The joint covariance of the latent function at rows [n, d], [n, n]."""
+        assert self.root is not None
+        whitened = linalg.whiten(self.root, self.kernel(x, self.points))
+        return np.asarray(self.kernel(x) - whitened @ whitened.T)
+
+    def left_out(self, fold: Fold | None = None) -> Predictive:
+        """An exact fit's prediction [held, 1] of a fold, had it not seen the hidden rows.
+
+        With P = K⁻¹ on those rows, the error is P⁻¹α and its covariance P⁻¹. Without a fold, each
+        row is left out alone.
+        """
+        assert self.root is not None and self.y is not None and self.weight is not None
+        if fold is None:
+            rows = np.arange(len(self.y))
+            variance = 1 / np.einsum("ij,ij->j", self.root, self.root)
+            error = variance * self.alpha
+        else:
+            rows, hidden = fold.held, np.sort(fold.hidden)
+            columns, held = self.root[:, hidden], np.searchsorted(hidden, fold.held)
+            covariance = np.linalg.inv(columns.T @ columns)
+            variance, error = np.diag(covariance)[held], covariance[held] @ self.alpha[hidden]
+        latent = np.maximum(variance - self.noise / self.weight[rows], 0)
+        return latent_gaussian((self.y[rows] - error)[:, None], latent[:, None], self.noise)
+
+    def _moments(self, x: Array) -> Array:
+        xp, arrays = namespace(x), (self.kernel, self.points, self.alpha, self.root)
+        if xp is jnp:
+            arrays = jax.tree.map(lambda leaf: jnp.asarray(leaf, x.dtype), arrays)
+        kernel, points, alpha, root = arrays
+        cross = kernel(x, points)
+        mean = matmul(cross, alpha)
+        if root is None:
+            return xp.stack([mean, 0 * mean])
+        latent = kernel.diagonal(x) - (linalg.whiten(root, cross) ** 2).sum(1)
+        return xp.stack([mean, xp.where(latent > 0, latent, 0)])
+
+
+Posteriors = Sequence[Posterior]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class KernelMethod(Method[Posteriors]):
+    """A method whose state holds one `Posterior` for each output."""
+
+    kernel: kernels.Kernel | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, kernels.Kernel | None):
+            raise TypeError(f"kernel must be a jaxuq.kernels.Kernel; got {self.kernel!r}")
+
+    def wants_blas_threads(self, rows: int) -> bool:
+        return rows > _THREADED_ROWS
+
+    def wants_scaled_inputs(self) -> bool:
+        parts = jax.tree.leaves(self.kernel, is_leaf=lambda k: isinstance(k, kernels.Periodic))
+        return not any(getattr(part, "period", None) is not None for part in parts)
+
+    def predict(self, state: Posteriors, x: Array) -> Predictive:
+        def predict_rows(rows: Array) -> Predictive:
+            moments = [output.moments(flat_rows(rows)) for output in state]
+            mean, latent = namespace(rows).stack(moments, axis=-1)
+            return latent_gaussian(mean, latent, np.array([output.noise for output in state]))
+
+        return predict_in_blocks(predict_rows, x, len(state[0].points))
+
+
+def by_fold(outputs: Sequence[Sequence[Predictive]]) -> list[Predictive]:
+    """Joins each output's predictions [n, 1] for each fold."""
+    return [Predictive.concatenate(parts, axis=1) for parts in zip(*outputs, strict=True)]
+
+
+def by_output(details: Sequence[Details]) -> Details:
+    """Each output's details: plain for one output, in lists for several."""
+    if len(details) == 1:
+        return details[0]
+    return {name: [output[name] for output in details] for name in details[0]}

@@ -1,0 +1,1 @@
+"""Neural methods: a likelihood × a network × a way to infer."""

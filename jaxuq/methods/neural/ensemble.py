@@ -1,0 +1,90 @@
+"""Several networks from different seeds, pooled."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, TypedDict, Unpack
+
+import flax.linen as nn
+
+from jaxuq import methods
+from jaxuq.arrays import Array
+from jaxuq.data.features import Features
+from jaxuq.distributions import Predictive
+from jaxuq.errors import check_count
+from jaxuq.methods.base import Fit, Method, Task
+from jaxuq.methods.neural.members import Members
+from jaxuq.methods.neural.method import Neural
+from jaxuq.methods.neural.presets import Gaussian
+from jaxuq.networks import Network
+from jaxuq.registry import register
+from jaxuq.training import Training
+
+
+class MemberSettings(TypedDict, total=False):
+    """Settings that every neural method has."""
+
+    network: Network | nn.Module
+    training: Training
+
+
+@register("jaxuq.methods.Ensemble")
+@dataclasses.dataclass(frozen=True, repr=False, init=False)
+class Ensemble(Method[Members]):
+    """A deep ensemble (Lakshminarayanan et al. 2017, arXiv:1612.01474): the members' mixture.
+
+    Args:
+      member: any neural method, or its name.
+      size: how many members.
+      **settings: replace the member's own.
+    """
+
+    member: Neural = Gaussian()  # noqa: RUF009
+    size: int = 5
+
+    pools_folds: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        member: str | Method[Any] = "log_std",
+        size: int = 5,
+        **settings: Unpack[MemberSettings],
+    ) -> None:
+        check_count("size", size)
+        member = methods.get(member)
+        if isinstance(member, Ensemble):
+            size *= member.size
+            member = member.member
+        if not isinstance(member, Neural):
+            raise TypeError(
+                f"an ensemble's member must be a neural method, not {member!r}; "
+                "methods.Stack pools methods of any kind"
+            )
+        object.__setattr__(self, "member", dataclasses.replace(member, **settings))
+        object.__setattr__(self, "size", size)
+
+    def encode(self, features: Features) -> Array:
+        return self.member.encode(features)
+
+    def train(self, task: Task) -> Members:
+        return self._all().train(task)
+
+    def predict(self, state: Members, x: Array) -> Predictive:
+        return self.member.predict(state, x)
+
+    def holds_rows(self, state: Members) -> bool:
+        return False
+
+    def cross_fit(self, task: Task) -> Fit[Members]:
+        return self._all().cross_fit(task)
+
+    def cross_fit_seeds(self, tasks: Sequence[Task]) -> list[Fit[Members]]:
+        return self._all().cross_fit_seeds(tasks)
+
+    def stages(self, task: Task) -> Iterator[Fit[Members]]:
+        return self._all().stages(task)
+
+    def fold_count(self, rows: int, calibrate: bool) -> int:
+        return self.member.fold_count(rows, calibrate)
+
+    def _all(self) -> Neural:
+        return dataclasses.replace(self.member, members=self.size * self.member.members)
