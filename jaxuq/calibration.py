@@ -8,12 +8,14 @@ import numpy as np
 
 from jaxuq import special
 from jaxuq.arrays import Array, Numeric, as_rank, evenly_spaced, namespace
-from jaxuq.distributions import LocationScale, Predictive
+from jaxuq.distributions import Bernoulli, LocationScale, Predictive
 from jaxuq.distributions.conformalized import Scores
 from jaxuq.priors import Prior, maximize_posterior
 from jaxuq.records import record, static
 
 MOST_ROWS = 5_000  # More would hardly change four numbers.
+_LARGEST_SHARE = 0.02
+_FEW_ROWS = 10  # Fewer cannot show where 90% ends.
 _LEAST_SCALE = 1e-7  # Of a standardised target; float32 networks cannot resolve less.
 _COVERAGE_BAND = (0.885, 0.91)
 _LEAST_STRETCH = 0.1
@@ -37,9 +39,10 @@ class HeldOut(NamedTuple):
     weight: np.ndarray
 
     def thinned(self, most: int = MOST_ROWS) -> "HeldOut":
-        """Evenly spaced rows, with weights of mean one."""
+        """Evenly spaced rows, with weights of mean one, of which no single one dominates."""
         rows = evenly_spaced(len(self.y), most)
         weight = self.weight[rows]
+        weight = np.minimum(weight, weight.sum() * max(_LARGEST_SHARE, 3 / len(rows)))
         return HeldOut(self.prediction[rows], self.y[rows], weight / weight.mean())
 
     def outputs(self) -> list["HeldOut"]:
@@ -101,6 +104,15 @@ def fit(held_out: HeldOut) -> Calibration:
     return jax.tree.map(lambda *values: np.array(values, float), *outputs)
 
 
+def from_few_rows(error: Numeric, rows: int) -> Calibration:
+    """Noise of the size of the errors, with the 95% quantile of a t with rows − 1 degrees."""
+    from scipy.special import stdtrit
+
+    fewest, one = Calibration.df_range[0], 1 + 0 * error
+    widening = stdtrit(max(rows - 1, 1), 0.95) / stdtrit(max(rows - 1, fewest), 0.95)
+    return Calibration(0 * one, one, error, one / max(rows - 1, fewest), widening * one)
+
+
 def quick_score(held_out: HeldOut) -> float:
     """A cheap stand-in for the quality after calibration, in nats; lower is better.
 
@@ -109,6 +121,8 @@ def quick_score(held_out: HeldOut) -> float:
     targets cannot win.
     """
     raw, y, weight = held_out.thinned()
+    if isinstance(raw, Bernoulli):  # It has no width to correct.
+        return float(-np.mean(weight @ raw.log_prob(y)) / len(y))
     mean, aleatoric, epistemic = raw.moments()
     error, variance = y - mean, aleatoric + epistemic + _LEAST_SCALE**2
     losses = []
@@ -125,6 +139,10 @@ def quick_score(held_out: HeldOut) -> float:
 def _fit_output(held_out: HeldOut) -> Calibration:
     raw, y, weight = held_out
     error = np.abs(y - raw.mean())
+    if len(y) < _FEW_ROWS:
+        # Errors on so few rows may be small by luck, so the targets' own spread counts too.
+        spread = y.var() * (len(y) + 1) / max(1, len(y) - 1) * min(1, 2 - 2 * len(y) / _FEW_ROWS)
+        return from_few_rows(np.sqrt(max(np.mean(error**2), spread)) + _LEAST_SCALE, len(y))
     typical = max(float(np.median(error)), 0.05 * error.mean(), _LEAST_SCALE)
     components, priors = raw[:1]._components(), dict(_PRIORS)
     if components is None or components.df is None:
@@ -144,14 +162,14 @@ def _fit_output(held_out: HeldOut) -> Calibration:
 
     best = decode(maximize_posterior(log_likelihood, priors, len(y)))
     for _ in range(1 if isinstance(raw, LocationScale) else _STRETCH_ROUNDS):
-        step = _coverage_stretch(HeldOut(best(raw), y, weight))
+        step = coverage_stretch(HeldOut(best(raw), y, weight))
         best = dataclasses.replace(best, stretch=max(float(best.stretch) * step, _LEAST_STRETCH))
         if step == 1:
             break
     return best
 
 
-def _coverage_stretch(held_out: HeldOut) -> float:
+def coverage_stretch(held_out: HeldOut) -> float:
     """The factor nearest to one that brings the coverage of 90% intervals into its band."""
     scores = Scores.measure(held_out.prediction, held_out.y).values[:, 0]
     order = np.argsort(scores)

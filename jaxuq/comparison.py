@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxuq import methods as known
+from jaxuq import methods as named
 from jaxuq import metrics
 from jaxuq.data import folds as splitting
-from jaxuq.data import frames
+from jaxuq.data import frames, screening
+from jaxuq.data.dataset import Supports, with_copies_together
 from jaxuq.data.folds import Fold
 from jaxuq.data.rows import Inputs, Rows, is_frame, labelled, warn
 from jaxuq.distributions import Predictive
@@ -75,7 +76,8 @@ def compare(
     seed: int = 0,
     sample_weight: Inputs = None,
     groups: Inputs = None,
-    time_ordered: bool = False,
+    time_ordered: bool | str = False,
+    support: Supports = None,
 ) -> Comparison:
     """Fits each method, and a linear baseline, to each fold's other rows, and scores the fold.
 
@@ -89,13 +91,21 @@ def compare(
       sample_weight: as for `fit`; scores are not weighted.
       groups: as for `fit`.
       time_ordered: as for `fit`.
+      support: as for `fit`.
     """
     check_count("folds", folds, minimum=2)
     notes: list[str] = []
     rows = labelled(x, y, sample_weight, groups, notes)
     chosen = _by_label(methods or usual_methods(len(rows.y)))
-    if is_frame(rows.x):
+    rows = screening.without_gross_targets(rows, notes)
+    columns = frames.infer(rows.x, []) if is_frame(rows.x) else None
+    rows = screening.in_time_order(rows, columns, time_ordered, notes)[1]
+    if columns:
         rows = dataclasses.replace(rows, x=frames.settled(rows.x, notes))
+    table = frames.encode(frames.infer(rows.x, []), rows.x, [])[0] if columns else rows.x
+    screening.check_leaks(table, columns, rows, notes)
+    rows = with_copies_together(rows, table, True, notes)[0]
+    time_ordered = bool(time_ordered)
     warn(notes)
     count = len(rows.y)
     if count < 2 * folds:
@@ -107,12 +117,16 @@ def compare(
     table = rows.y.reshape(count, -1)
     targets = rows.targets or tuple(f"y{i + 1}" for i in range(table.shape[1]))
     records, predictions = [], {}
+    if isinstance(support, Mapping):  # The folds' fits get the targets without their names.
+        support = [support.get(name) for name in targets]
     with progress.bar("compare", len(chosen) * len(splits), unit="fit") as bar:
         for name, method in chosen.items():
             results = []
             try:
                 for fold in splits:
-                    results.append(_fit_and_predict(rows, fold, method, seed, time_ordered))
+                    results.append(
+                        _fit_and_predict(rows, fold, method, seed, time_ordered, support)
+                    )
                     bar.update()
             except (DivergenceError, TooLargeError) as error:
                 if name == BASELINE:
@@ -124,7 +138,12 @@ def compare(
             for number, (fold, (p, seconds)) in enumerate(zip(splits, results, strict=True)):
                 for i, target in enumerate(targets):
                     labels = {"method": name, "fold": number, "target": target}
-                    scores = metrics.summary(p[:, i], table[fold.held, i])
+                    known = np.flatnonzero(~np.isnan(table[fold.held, i]))
+                    scores = (
+                        metrics.summary(p[known, i], table[fold.held[known], i])
+                        if len(known)
+                        else {}
+                    )
                     records.append(labels | scores | {"seconds": seconds})
     y = table[np.concatenate([fold.held for fold in splits])]
     return Comparison(pd.DataFrame(records), predictions, y, targets, tuple(notes))
@@ -137,10 +156,10 @@ def _by_label(methods: Choice | Sequence[Choice] | Mapping[str, Choice]) -> dict
     else:
         listed = [methods] if isinstance(methods, str | Method) else methods
         pairs = [(str(method), method) for method in listed]
-    baseline = known.get(BASELINE)
+    baseline = named.get(BASELINE)
     chosen = {BASELINE: baseline}
     for name, choice in pairs:
-        method, label, number = known.get(choice), name, 1
+        method, label, number = named.get(choice), name, 1
         # Methods that differ only in their optimiser or module print alike.
         while chosen.get(label, method) != method:
             label = f"{name} #{(number := number + 1)}"
@@ -150,7 +169,7 @@ def _by_label(methods: Choice | Sequence[Choice] | Mapping[str, Choice]) -> dict
 
 
 def _fit_and_predict(
-    rows: Rows, fold: Fold, method: Method[Any], seed: int, time_ordered: bool
+    rows: Rows, fold: Fold, method: Method[Any], seed: int, time_ordered: bool, support: Supports
 ) -> tuple[Predictive, float]:
     train, started = rows.take(np.delete(np.arange(len(rows.y)), fold.hidden)), time.perf_counter()
     with warnings.catch_warnings():
@@ -163,5 +182,6 @@ def _fit_and_predict(
             sample_weight=train.weight,
             groups=train.groups,
             time_ordered=time_ordered,
+            support=support,
         )
         return model.predict(rows.take(fold.held).x), time.perf_counter() - started

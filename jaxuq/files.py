@@ -2,17 +2,20 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+_DESCRIPTOR = re.compile(r"/dev/(std(in|out|err)|fd/\d+)|/proc/[\w-]+/fd/\d+")
 
 
 def check_writable(path: PathLike) -> None:
     """Raises an OSError now if a later `replacing(path)` could not create its file."""
-    if not _is_stream(path):
+    if not is_stream(path):
         _create_draft(path).unlink()
 
 
@@ -22,8 +25,11 @@ def replacing(path: PathLike, *, private: bool = False) -> Iterator[Path]:
 
     A `private` file is readable by its owner alone, from the moment it exists.
     """
-    if _is_stream(path):
-        yield Path(path)
+    if is_stream(path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield (draft := Path(folder, Path(path).name))
+            with draft.open("rb") as source, open(path, "ab") as stream:
+                shutil.copyfileobj(source, stream)
         return
     target, draft = Path(path).resolve(), _create_draft(path, 0o600 if private else 0o666)
     try:
@@ -37,9 +43,12 @@ def replacing(path: PathLike, *, private: bool = False) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _is_stream(path: PathLike) -> bool:
-    """Devices and pipes, such as /dev/null, must be written to and never renamed over."""
-    return Path(path).is_char_device() or Path(path).is_fifo()
+def is_stream(path: PathLike) -> bool:
+    """Whether this is a device, a pipe or an open descriptor, which is never to be replaced."""
+    is_descriptor = _DESCRIPTOR.fullmatch(
+        os.path.abspath(path)
+    )  # The shell may point it at a file.
+    return bool(is_descriptor) or Path(path).is_char_device() or Path(path).is_fifo()
 
 
 def _create_draft(path: PathLike, mode: int = 0o666) -> Path:

@@ -76,11 +76,12 @@ def interval_score(prediction: Predictive, target: Values, level: float = 0.9) -
 def calibration_curve(
     prediction: Predictive, target: Values, levels: Values | None = None
 ) -> CalibrationCurve:
-    """Observed coverage of the distribution's central intervals, at 1% … 99% by default."""
-    expected = np.arange(1, 100) / 100 if levels is None else np.asarray(levels, dtype=float)
-    needed = np.abs(2 * np.asarray(prediction.cdf(matching_target(prediction, target))) - 1).ravel()
-    observed = np.searchsorted(np.sort(needed), expected, side="right") / needed.size
-    return CalibrationCurve(expected, observed)
+    """Observed coverage of the distribution's central intervals, at 1% … 99% by default.
+
+    A target with a probability of its own counts as spread evenly over its step in the cdf, so a
+    calibrated prediction of counts lies on the diagonal too.
+    """
+    return _calibration_curve(prediction, target, levels, None)
 
 
 def calibration_error(
@@ -138,29 +139,80 @@ def auroc(seen: Values, unseen: Values) -> float:
     return float(np.mean(_count_below(np.sort(seen), unseen)) / seen.size)
 
 
-def summary(prediction: Predictive, target: Values, level: float = 0.9) -> dict[str, float]:
-    """Every score that needs only a prediction and its target, by name."""
+def summary(
+    prediction: Predictive,
+    target: Values,
+    level: float = 0.9,
+    *,
+    sample_weight: Values | None = None,
+) -> dict[str, float]:
+    """Every score that needs only a prediction and its target, by name.
+
+    "bias" is the mean of ŷ − y. "missed_below" and "missed_above" are the shares of targets
+    under and over their intervals. `sample_weight` [n] weighs all but the two ranking scores.
+    """
+    y = matching_target(prediction, target)
+    mean, aleatoric, epistemic = map(np.asarray, prediction.moments())
+    moments = Predictive.normal(mean, np.sqrt(aleatoric + epistemic))  # For the ranking scores.
+    weight = (
+        None if sample_weight is None else np.broadcast_to(np.transpose(sample_weight), y.T.shape).T
+    )
+    expected, observed = _calibration_curve(prediction, y, None, weight)
+
+    def average(values: Values) -> float:
+        return float(np.average(np.asarray(values, float), weights=weight))
+
     return {
-        "rmse": rmse(prediction, target),
-        "mae": mae(prediction, target),
-        "nll": nll(prediction, target),
-        "crps": crps(prediction, target),
-        **_interval_scores(prediction, target, level),
-        "calibration_error": calibration_error(prediction, target),
-        "ause": ause(prediction, target),
-        "rank_correlation": rank_correlation(prediction, target),
+        "rmse": average((mean - y) ** 2) ** 0.5,
+        "mae": average(np.abs(mean - y)),
+        "bias": average(mean - y),
+        "nll": -average(prediction.log_prob(y)),
+        "crps": average(prediction.crps(y)),
+        **_interval_scores(prediction, y, level, weight),
+        "calibration_error": float(np.mean(np.abs(observed - expected))),
+        "ause": ause(moments, y),
+        "rank_correlation": rank_correlation(moments, y),
     }
 
 
-def _interval_scores(prediction: Predictive, target: Values, level: float) -> dict[str, float]:
-    target = matching_target(prediction, target)
+def _interval_scores(
+    prediction: Predictive, target: Values, level: float, weight: np.ndarray | None = None
+) -> dict[str, float]:
+    y = matching_target(prediction, target)
     lower, upper = map(np.asarray, prediction.interval(level))
-    miss = np.maximum(lower - target, 0) + np.maximum(target - upper, 0)
-    return {
-        "coverage": float(np.mean(miss == 0)),
-        "width": float(np.mean(upper - lower)),
-        "interval_score": float(np.mean(upper - lower + 2 / (1 - level) * miss)),
+    return scores_of_intervals(lower, upper, y, level, weight)
+
+
+def scores_of_intervals(
+    lower: np.ndarray, upper: np.ndarray, y: np.ndarray, level: float, weight: np.ndarray | None
+) -> dict[str, float]:
+    """The entries of `summary` that depend only on the intervals; all arrays have one shape."""
+    miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    by_row = {
+        "coverage": miss == 0,
+        "missed_below": y < lower,
+        "missed_above": y > upper,
+        "width": upper - lower,
+        "interval_score": upper - lower + 2 / (1 - level) * miss,
     }
+    return {name: float(np.average(values, weights=weight)) for name, values in by_row.items()}
+
+
+def _calibration_curve(
+    prediction: Predictive, target: Values, levels: Values | None, weight: np.ndarray | None
+) -> CalibrationCurve:
+    expected = np.arange(1, 100) / 100 if levels is None else np.asarray(levels, dtype=float)
+    y = matching_target(prediction, target)
+    top, masses = np.asarray(prediction.cdf(y)), np.asarray(prediction.is_mass(y))
+    step = np.full(y.shape, 1e-12)
+    if masses.any():
+        step += np.where(masses, np.exp(np.minimum(prediction.log_prob(y), 0)), 0)
+
+    def share_below(level: float) -> float:
+        return float(np.average(np.clip(1 + (level - top) / step, 0, 1), weights=weight))
+
+    observed = [share_below((1 + c) / 2) - share_below((1 - c) / 2) for c in expected]
+    return CalibrationCurve(expected, np.array(observed))
 
 
 def _count_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import warnings
 
 import jinja2
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
 from jaxuq import plots
@@ -51,7 +52,8 @@ def write(comparison: Comparison, path: PathLike, *, title: str = "comparison") 
 
 
 def _section(comparison: Comparison, output: int) -> dict[str, object]:
-    target, y = comparison.targets[output], comparison.y[:, output]
+    known = np.flatnonzero(~np.isnan(comparison.y[:, output]))
+    target, y = comparison.targets[output], comparison.y[known, output]
     table = comparison.ranking(target)
     figures = {
         name: Figure((5.2, 3.9), layout="constrained")
@@ -60,13 +62,13 @@ def _section(comparison: Comparison, output: int) -> dict[str, object]:
     axes = {name: figure.subplots() for name, figure in figures.items()}
     plots.ranking(comparison, target, ax=axes["ranking"])
     for name in table.index:
-        prediction = comparison.predictions[name][:, output]
+        prediction = comparison.predictions[name][known, output]
         plots.calibration(prediction, y, label=name, ax=axes["calibration"])
         plots.error_curve(prediction, y, label=name, oracle=False, ax=axes["error_curve"])
     # A far worse method would flatten the others' curves.
     if table["rmse"].max() > 3 * table["rmse"].min() > 0:
         axes["error_curve"].set_yscale("log")
-    best = comparison.predictions[table.index[0]][:, output]
+    best = comparison.predictions[table.index[0]][known, output]
     plots.intervals(best, y, name=target[:50], ax=axes["intervals"])
     return {
         "target": target,

@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import validation
 
 from jaxuq.arrays import Array
-from jaxuq.data.rows import Inputs, is_frame
+from jaxuq.data.rows import Inputs, as_table, is_frame
 from jaxuq.distributions import Predictive
 from jaxuq.methods.base import Method
 from jaxuq.model.fitting import fit
@@ -36,8 +36,16 @@ class UncertaintyRegressor(RegressorMixin, BaseEstimator):
         self.calibrate = calibrate
         self.random_state = random_state
 
-    def fit(self, X: Inputs, y: Inputs, **options: Any) -> "UncertaintyRegressor":
-        """`options` go to `jaxuq.fit`: `sample_weight`, `groups`, `time_ordered` and so on."""
+    def fit(
+        self,
+        X: Inputs,
+        y: Inputs,
+        sample_weight: Inputs = None,
+        groups: Inputs = None,
+        **options: Any,
+    ) -> "UncertaintyRegressor":
+        """All arguments go to `jaxuq.fit`; `options` are `time_ordered`, `support` and so on."""
+        options |= {"sample_weight": sample_weight, "groups": groups}
         X = self._checked(X, reset=True)
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None")
@@ -65,6 +73,7 @@ class UncertaintyRegressor(RegressorMixin, BaseEstimator):
 
     def _checked(self, X: Inputs, reset: bool) -> Inputs:
         # A DataFrame keeps its labels and dates.
+        X = as_table(X)
         whole = is_frame(X)
         return validation.validate_data(
             self, X, reset=reset, skip_check_array=whole, ensure_all_finite="allow-nan"

@@ -112,3 +112,15 @@ def _tail_factor(z: Array, df: Numeric | None) -> Numeric:
         return 1.0
     df, z = finite_df(df), namespace(z, df).clip(z, -_FARTHEST, _FARTHEST)
     return (df + z * z) / (df - 1)
+
+
+def lower_tail_gain(z: Array, df: Numeric | None = None) -> tuple[Array, Array]:
+    """What E[T] and E[T²] gain when a standard Student-t, with df > 2, is raised to at least z."""
+    cdf, density = cdf_and_density(z, df)
+    first = -density * _tail_factor(z, df)  # E[T; T < z]
+    if df is None:
+        second = cdf + z * first
+    else:
+        df = finite_df(df)
+        second = (df * cdf + (df - 1) * z * first) / (df - 2)
+    return z * cdf - first, z * z * cdf - second

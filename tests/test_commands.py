@@ -1,9 +1,17 @@
 import base64
+import contextlib
+import gzip
 import io
 import re
+import signal
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from helpers import python
 from test_frames import houses
@@ -100,6 +108,8 @@ MISTAKES = {
     "fit houses.csv --target=price --out=m --sede=1": "Unknown command line flag 'sede'",
     "predict houses.csv houses.csv": "not a jaxuq model",
     "predict m.jaxuq houses.csv --coverage=90": "between 0 and 1",
+    "predict houses.csv m.jaxuq": "the model comes first",
+    "fit houses.csv --target=price --out=m --support=big": "LOW,HIGH",
     "predict m.jaxuq": "expected jaxuq predict MODEL TABLE",
 }
 
@@ -124,3 +134,60 @@ def test_a_flagfile(run, tmp_path):
     (tmp_path / "flags").write_text("--target=price\n--method=linear\n--ignore=town\n")
     run("fit houses.csv --flagfile=flags --out=f.jaxuq")
     assert [column.name for column in jaxuq.load("f.jaxuq").columns] == ["Area", "garden", "sold"]
+
+
+def test_fit_says_what_is_possible_and_evaluate_names_what_is_not(run):
+    assert "Possible values of price: positive numbers (inferred)" in run.fitted.out
+    assert "share above them" in run.fitted.out and "bias" in run.fitted.out
+    houses().assign(price=lambda f: f["price"].mask(f.index == 3, -5)).to_csv("t.csv", index=False)
+    assert "'price', line 5 holds -5, outside" in run("evaluate m.jaxuq t.csv").err
+    out = run(
+        "fit t.csv --target=price --out=r --method=linear --support=-9,999 --time_column=sold"
+    ).out
+    assert "numbers from -9 to 999" in out and "on 24 held-out rows" in out
+
+
+def test_long_codes_keep_their_digits(run):
+    codes = pd.array(1234567890123456789 + np.arange(120) // 20, "Int64")
+    houses().assign(code=codes).to_csv("t.csv", index=False)
+    run("fit t.csv --target=price --out=g.jaxuq --method=linear --groups=code")
+    assert jaxuq.load("g.jaxuq").cross_fit.fold.max() == 5
+    codes[1] = None
+    table = pa.table(houses()).append_column("code", pa.array(codes)).replace_schema_metadata()
+    pyarrow.parquet.write_table(table, "t.parquet")
+    found = pd.read_csv(io.StringIO(run("predict m.jaxuq t.parquet").out), dtype={"code": "Int64"})
+    assert found["code"].equals(pd.Series(codes))
+
+
+def test_what_training_read_holds_for_later_files(run, tmp_path):
+    rows = [f"{v},{v % 7};{'1.1' if v % 2 else '1.10'};{v + 500 * (v % 2)}" for v in range(10, 90)]
+    (tmp_path / "t.csv").write_text("\n".join(["size;kind;y", "?!;1.1;550", *rows]))
+    run("fit t.csv --target=y --out=d.jaxuq --method=linear --categorical=kind --missing=?!")
+    (tmp_path / "new.csv").write_text("size;kind\n1.250;1.10\n?!;1.1\n")
+    found = pd.read_csv(io.StringIO(run("predict d.jaxuq new.csv").out))["mean"]
+    np.testing.assert_allclose(found, [1250, 550], rtol=0.05)
+
+
+def test_standard_input_appended_output_and_gzip(run, tmp_path):
+    run("predict m.jaxuq houses.csv --out=p.csv.gz")
+    expected = gzip.decompress((tmp_path / "p.csv.gz").read_bytes()).decode()
+    (tmp_path / "log").write_text("earlier\n")
+    command = f"{sys.executable} -m jaxuq.cli predict m.jaxuq - --out=/dev/stdout >> log"
+    subprocess.run(command, shell=True, check=True, input=(tmp_path / "houses.csv").read_bytes())
+    assert (tmp_path / "log").read_text() == "earlier\n" + expected
+
+
+def test_sigterm_leaves_no_draft(run, tmp_path):
+    houses(200_000).to_csv("large.csv", index=False)
+    before = set(tmp_path.iterdir())
+    command = [sys.executable, "-m", "jaxuq.cli", "predict", "m.jaxuq", "large.csv", "--out=p.csv"]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not any(map(is_being_written, tmp_path.glob(".draft*"))):
+            time.sleep(0.01)
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM and set(tmp_path.iterdir()) == before
+
+
+def is_being_written(path):
+    with contextlib.suppress(FileNotFoundError):  # The check of the folder leaves one for a moment.
+        return path.stat().st_size > 0

@@ -164,7 +164,7 @@ def test_without_calibration_a_stack_is_the_plain_mixture_of_raw_parts():
         jaxuq.fit(X, Y, m, **RAW).predict(NEW) for m in (methods.Stack({"gp": gp}), gp)
     )
     np.testing.assert_allclose(stacked.interval(), alone.interval())
-    pool = jaxuq.fit(X, Y, quick("auto"), calibrate=False).predictor.fitted.state
+    pool = jaxuq.fit(X, Y, quick("auto"), calibrate=False).predictor.blocks[0].fitted.state
     assert not any(pool.calibrations) and pool.narrowing == pool.pooling.width == 1
 
 

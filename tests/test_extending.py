@@ -146,7 +146,7 @@ def test_a_record_is_upgraded_and_changed_code_is_noticed(tmp_path):
 def test_a_model_is_a_pytree_of_its_weights():
     model = jaxuq.fit(X, Y, "linear")
     slopes = jax.grad(lambda m: m.apply(X[0]).mean(), allow_int=True)(model)
-    assert slopes.predictor.target.shift == pytest.approx([1])
+    assert slopes.predictor.blocks[0].target.shift == pytest.approx([1])
     placed = jax.device_put(model)
     assert placed.scores == model.scores
     np.testing.assert_allclose(placed.predict(X).mean(), model.predict(X).mean(), atol=1e-5)

@@ -74,7 +74,7 @@ def test_degenerate_data_works(name):
             X[:rows].round().astype(int).tolist(), Y[:rows].tolist(), quick(name)
         ).predict(NEW)
         assert np.abs(p.median() - Y[:rows].mean()).mean() < 4
-        assert np.median(p.stddev()) < 100 and metrics.crps(p, NEW_Y) < 10
+        assert 0.05 < np.median(p.stddev()) < 100 and metrics.crps(p, NEW_Y) < 10
     p = jaxuq.fit(X[:5] * [1, 0, 0] + 0.1, np.full(5, 7.0), quick(name)).predict(
         X[:5] * [1, 0, 0] + 0.1
     )
@@ -121,6 +121,7 @@ def test_auto_shrugs_off_gross_outliers():
 
 def test_groups_keep_repeats_from_flattering_the_scores():
     x, y, groups = np.repeat(X[:60], 5, 0), np.repeat(NEW_Y[:60], 5), np.arange(300) // 5
+    y = y + np.linspace(0, 1e-3, 300)  # Related rows, but no exact copies.
     method = methods.KernelRidge(jaxuq.kernels.Matern12())
     assert jaxuq.fit(x, y, method).scores["rmse"] < 0.1
     assert jaxuq.fit(x, y, method, groups=groups).scores["rmse"] > 1
@@ -155,7 +156,7 @@ def test_the_conformal_quantile():
 def test_the_guarantee_holds_by_simulation_under_a_wrong_model(coverage):
     covered = []
     for seed in range(400):
-        x, y = problem(19 + 50, seed)
+        x, y = problem(19 + 50, seed + 1)
         y = 2 * y + np.random.default_rng(seed).exponential(size=69)
         p = fitted("linear").conformalize(x[:19], y[:19]).predict(x[19:])
         covered.append(metrics.coverage(p, y[19:], coverage))

@@ -173,7 +173,7 @@ def test_fitc_matches_its_dense_formula():
     """Q + diag(K − Q) + σ²I in the place of K + σ²I, with Q = K_nm K_mm⁻¹ K_mn."""
     ours, kernel = PAIRS["matern52"]
     model = jaxuq.fit(X, Y, methods.SparseGP(ours, 0.1, inducing=12), **RAW)
-    points = model.predictor.fitted.state[0].points
+    points = model.predictor.blocks[0].fitted.state[0].points
 
     def low_rank(a, b):
         return kernel(a, points) @ np.linalg.solve(kernel(points), kernel(points, b))

@@ -13,11 +13,12 @@ import pandas as pd
 import jaxuq
 from jaxuq import tables
 from jaxuq.cli import configs, shell
-from jaxuq.data import frames
+from jaxuq.data import cells, frames
 from jaxuq.data import rows as checking
 from jaxuq.execution import progress
-from jaxuq.files import PathLike, replacing
+from jaxuq.files import PathLike, is_stream, replacing
 from jaxuq.storage import archive
+from jaxuq.tables import sources
 
 
 def fit(config: configs.Fit) -> None:
@@ -32,6 +33,8 @@ def fit(config: configs.Fit) -> None:
         if names := [column.name for column in model.columns or () if column.kind == kind]:
             more = f" and {len(names) - 30:,} more" if len(names) > 30 else ""
             print(f"Inputs read as {kind}: {', '.join(names[:30])}{more}")
+    for name, support in zip(model.targets, model.support, strict=True):
+        print(f"Possible values of {name}: {support}{'' if config.support else ' (inferred)'}")
     for name, value in model.details.items():
         if not name.endswith("_scores"):
             print(f"{name.replace('_', ' ').capitalize()}: {_brief(value)}")
@@ -42,9 +45,18 @@ def fit(config: configs.Fit) -> None:
 
 def predict(config: configs.Predict) -> None:
     """Streams the table through the model."""
-    blocks = tables.blocks(config.table, **config.reading())
+    header = _header(config.model)
+    options = config.reading() | header["reading"]
+    with contextlib.closing(tables.blocks(config.table, **options)) as blocks:
+        _predict_blocks(config, header, blocks)
+
+
+def _predict_blocks(
+    config: configs.Predict, header: dict[str, Any], blocks: Iterator[tables.Block]
+) -> None:
     first = next(blocks)
-    model, rows, flagged = _load(config.model, first.typed), 0, 0
+    frames.find(first.typed.columns, header["inputs"] or ())
+    model, rows, flagged = _load(config.model), 0, 0
     with _csv_file(config.out) as file, progress.bar("predict", None, unit="row") as bar:
         for block in itertools.chain([first], blocks):
             added = _predictions(model, _inputs(model, block.typed), config.coverage)
@@ -62,21 +74,26 @@ def predict(config: configs.Predict) -> None:
 
 def evaluate(config: configs.Evaluate) -> None:
     """Prints the scores on a labelled table, and the shift check."""
-    frame = tables.read(config.table, **config.reading())
-    model = _load(config.model, frame, config.target or None)
-    targets = _targets(frame, config.target) if config.target else list(model.targets)
+    header = _header(config.model)
+    options: dict[str, Any] = config.reading() | {"missing": (*config.missing, *header["missing"])}
+    frame = tables.read(config.table, **options, **header["reading"])
+    frames.find(frame.columns, header["inputs"] or ())
+    targets = _targets(frame, config.target or tuple(header["targets"]))
+    model = _load(config.model)
     if len(targets) != model.outputs:
         raise ValueError(f"name the model's {model.outputs} target columns with --target")
     notes: list[str] = []
     rows = checking.labelled(frame, targets, None, None, notes)
-    checking.warn(notes)
-    x = _inputs(model, rows.x)
-    outputs = _by_output(model.predict(x))
-    each = [
-        jaxuq.metrics.summary(p, y, config.coverage) for p, y in zip(outputs, rows.y.T, strict=True)
-    ]
-    print(f"Scores on {len(rows.y):,} rows:")
-    _print_scores({name: [e[name] for e in each] for name in each[0]}, targets, config.coverage)
+    named_alike = {*map(cells.name_key, targets)} == {*map(cells.name_key, model.targets)}
+    y = checking.matching_targets(rows, model.targets if named_alike else (), model.outputs)
+    checking.warn(notes + model.impossible_targets(y, rows.x.index, rows.x.index.name or "row"))
+    x, each = _inputs(model, rows.x), []
+    for prediction, column in zip(_by_output(model.predict(x)), y.T, strict=True):
+        known = ~np.isnan(column)
+        each.append(jaxuq.metrics.summary(prediction[known], column[known], config.coverage))
+    print(f"Scores on {len(y):,} rows:")
+    scores = {name: [output[name] for output in each] for name in each[0]}
+    _print_scores(scores, model.targets if named_alike else targets, config.coverage)
     if model.can_check_shift:
         shift = model.check_shift(x)
         verdict = f"drifted: {'; '.join(shift.reasons)}" if shift.drifted else "no drift"
@@ -111,28 +128,35 @@ def _csv_file(path: PathLike | None) -> Iterator[TextIO]:
     if path is None:
         getattr(sys.stdout, "reconfigure", dict)(encoding="utf-8", newline="")
         yield sys.stdout
-    else:
-        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            yield file
+        return
+    _, opener = sources.COMPRESSIONS.get(Path(path).suffix.lower(), (None, open))
+    with contextlib.ExitStack() as stack:
+        target = path if is_stream(path) else stack.enter_context(replacing(path))
+        yield stack.enter_context(opener(target, "at", encoding="utf-8", newline=""))
 
 
 def _training_table(
     config: configs.Fit | configs.Compare,
 ) -> tuple[pd.DataFrame, str | list[str], dict[str, Any]]:
     """The table, the target's names, and the options for `fit`."""
-    blocks = tables.blocks(config.table, **config.reading())
-    first = next(blocks).typed
+    as_text = [*config.categorical, *filter(None, [config.groups])]
+    blocks = tables.blocks(config.table, **config.reading(), text=as_text)
+    head = next(blocks)
+    first = head.typed
     # Names are checked on the first block, so that a typo does not wait for a large file.
     targets = _targets(first, config.target)
-    frames.find(first.columns, filter(None, (config.weight, config.groups)))
+    frames.find(first.columns, filter(None, (config.weight, config.groups, config.time_column)))
     ignored, labels = (frames.find(first.columns, n) for n in (config.ignore, config.categorical))
-    frame = pd.concat([first, *(block.typed for block in blocks)]).drop(columns=ignored)
-    frame = frame.astype({name: "category" for name in labels if name not in ignored})
+    frame = tables.join(itertools.chain([head], blocks)).drop(columns=ignored)
+    for name in set(labels) - set(ignored):
+        frame[name] = frame[name].astype("category")
     rows = checking.labelled(frame, targets, config.weight, config.groups, [])
     frames.infer(rows.x, [])
     shell.keep_compiled_programs()
-    options = {"sample_weight": config.weight, "groups": config.groups, "seed": config.seed}
-    options["time_ordered"] = config.time_ordered
+    options: dict[str, Any] = {"sample_weight": config.weight, "groups": config.groups}
+    options["seed"] = config.seed
+    options["time_ordered"] = config.time_column or config.time_ordered
+    options["support"] = config.possible_targets()
     return frame, targets[0] if len(targets) == 1 else targets, options
 
 
@@ -145,12 +169,16 @@ def _targets(frame: pd.DataFrame, names: tuple[str, ...]) -> list[str]:
     return [str(name) for name in frames.find(frame.columns, names)]
 
 
-def _load(path: str, frame: pd.DataFrame, targets: Sequence[str] | None = ()) -> "jaxuq.Model":
-    """Opens a model once the table is known to hold its columns; `targets=None` wants its own."""
+def _header(path: str) -> dict[str, Any]:
+    """What a model file says of its tables, read without JAX."""
     with archive.opened(path) as opened:
         document = opened.document
-        wanted = [*(document["inputs"] or ()), *(document["targets"] if targets is None else ())]
-    frames.find(frame.columns, wanted)
+        reading = {"text": document.get("labels", ()), "usual_marks": document.get("marks", {})}
+        header = {"inputs": document["inputs"], "targets": document["targets"]}
+        return header | {"reading": reading, "missing": document.get("missing", ())}
+
+
+def _load(path: str) -> "jaxuq.Model":
     shell.keep_compiled_programs()
     return jaxuq.load(path)
 
@@ -185,9 +213,11 @@ def _by_output(prediction: "jaxuq.Predictive") -> list["jaxuq.Predictive"]:
 
 
 def _print_scores(scores: dict[str, Any], targets: Sequence[str], coverage: float) -> None:
-    labels = {"rmse": "RMSE", "mae": "MAE", "nll": "NLL", "crps": "CRPS"}
+    labels = {"rmse": "RMSE", "mae": "MAE", "bias": "bias", "nll": "NLL", "crps": "CRPS"}
     labels |= {
         "coverage": f"share inside {coverage * 100:g}% intervals",
+        "missed_below": "share below them",
+        "missed_above": "share above them",
         "width": "their mean width",
     }
     rows = {text: np.ravel(scores[name]) for name, text in labels.items()}

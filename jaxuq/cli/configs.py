@@ -1,13 +1,14 @@
 """Each command's arguments and flags, with the checks that need no table."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
 from jaxuq import methods
 from jaxuq.cli.shell import flag
 from jaxuq.errors import check_choice, check_count, check_fraction, check_positive
-from jaxuq.files import check_writable
+from jaxuq.files import PathLike, check_writable
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,6 +17,9 @@ class _Reading:
     header: bool | None = flag(None, "Whether the first row holds names; detected by default.")
     decimal: str | None = flag(None, "The decimal mark, . or , where the numbers do not show it.")
     dates: str | None = flag(None, "day_first or month_first, where the dates do not show it.")
+    delimiter: str | None = flag(None, "One character, tab or space; detected by default.")
+    skip_rows: int = flag(0, "Lines to skip at the top of the file.")
+    missing: tuple[str, ...] = flag((), "Further marks for a missing value, such as -200,***.")
 
     def reading(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(_Reading)}
@@ -29,13 +33,30 @@ class _Learning(_Reading):
     categorical: tuple[str, ...] = flag((), "Columns to read as categories, even if numbers.")
     weight: str | None = flag(None, "A column of sample weights.")
     groups: str | None = flag(None, "A column that marks related rows, to hold out together.")
-    time_ordered: bool = flag(False, "Rows run from oldest to latest: validate on the latest.")
+    time_ordered: bool = flag(
+        False, "Validate on the latest rows, by the date column or the order."
+    )
+    time_column: str | None = flag(None, "The same, by this column.")
+    support: str | None = flag(None, "real, positive, count or LOW,HIGH; inferred by default.")
     effort: float = flag(1.0, "For auto: more trades time for quality.")
     seed: int = flag(0, "One seed gives one result.")
 
     def __post_init__(self) -> None:
         check_positive("--effort", self.effort)
         check_count("--seed", self.seed, minimum=0)
+        self.possible_targets()
+
+    def possible_targets(self) -> Any:
+        """`--support`, as `fit` takes it."""
+        if self.support in (None, "real", "positive", "count"):
+            return self.support
+        try:
+            low, high = map(float, str(self.support).strip("()[] ").split(","))
+        except ValueError:
+            raise ValueError(
+                f"--support must be real, positive, count or LOW,HIGH; got {self.support!r}"
+            ) from None
+        return low, high
 
     def build(self, name: str) -> Any:
         return methods.get(name, **({"effort": self.effort} if name == "auto" else {}))
@@ -68,7 +89,7 @@ class Compare(_Learning):
         check_count("--folds", self.folds, minimum=2)
         for name in self.methods or ():
             check_choice("method", name, methods.NAMES)
-        Path(self.table).stat()
+        _check_output(os.devnull, self.table)
         Path(self.out).mkdir(parents=True, exist_ok=True)
         for name in ("results.csv", "report.html"):
             _check_output(Path(self.out, name), self.table)
@@ -99,13 +120,20 @@ class Predict(_Reading):
     def __post_init__(self) -> None:
         check_fraction("--coverage", self.coverage)
         if self.out is not None:
-            if Path(self.out).suffix.lower() in (".xls", ".xlsx", ".parquet"):
+            if Path(self.out).suffix.lower() in (
+                ".xls",
+                ".xlsx",
+                ".parquet",
+                ".zip",
+                ".dta",
+                ".jsonl",
+            ):
                 raise ValueError(f"--out is written as CSV, so {self.out} would not open; use .csv")
             _check_output(self.out, self.table, self.model)
 
 
-def _check_output(out: Any, *sources: str) -> None:
-    for source in map(Path, sources):
-        if source.stat() and Path(out).exists() and source.samefile(out):
+def _check_output(out: PathLike, *sources: str) -> None:
+    for source in (Path(source) for source in sources if source != "-"):
+        if source.stat() and source.is_file() and Path(out).exists() and source.samefile(out):
             raise ValueError(f"--out would overwrite {source}; choose another name")
     check_writable(out)

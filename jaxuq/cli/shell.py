@@ -5,7 +5,9 @@ import contextlib
 import dataclasses
 import gc
 import os
+import signal
 import sys
+import threading
 import types
 import typing
 import warnings
@@ -80,7 +82,7 @@ def one_line_errors(program: str) -> Iterator[None]:
         told.add(topic)
 
     try:
-        with warnings.catch_warnings():
+        with stopping_promptly(), warnings.catch_warnings():
             warnings.simplefilter("always", DataWarning)
             warnings.showwarning = show
             yield
@@ -96,6 +98,28 @@ def one_line_errors(program: str) -> Iterator[None]:
             f"{name}: {getattr(error, 'strerror', '')}" if name else str(error) or "out of memory"
         )
         raise SystemExit(f"{program}: error: {' '.join(text.splitlines())}") from None
+
+
+@contextlib.contextmanager
+def stopping_promptly() -> Iterator[None]:
+    """Ends the process at Ctrl-C or SIGTERM, as soon as unfinished files have been removed."""
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    signals = [s for s in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(s) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, interrupt) for number in signals if is_main}
+    try:
+        yield
+    finally:
+        if received:  # A plain exit would wait for threads that are still compiling.
+            sys.stderr.flush()
+            os._exit(128 + received[0])
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def collect_rarely() -> None:

@@ -1,15 +1,17 @@
 """Reads numbers, dates and labels out of text, as people and spreadsheets write them."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?", ".", "-", "--", "–", "—"}
-_NO_NUMBER = _NO_VALUE | {"none", "missing", "n.a.", "n.a", "\\n"}
+_NO_NUMBER = _NO_VALUE | {"---", "none", "missing", "n.a.", "n.a", "\\n"}
 FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+# A sign, a currency, a percent sign, and an accountant's brackets.
 _DECORATION = re.compile(r"^([-+(]?)\s?[$€£¥₹]?\s?(.*?)\s?[$€£¥₹]?\s?(%?)(\)?)$", re.DOTALL)
 _GRAMMARS = {
     mark: re.compile(
@@ -22,6 +24,12 @@ _GRAMMARS = {
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _DAY_AND_MONTH = r"^(\d{1,2})([./-])(\d{1,2})[./-](?:\d{4}|\d{2})(?!\d)"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_WITH_UNIT = re.compile(
+    r"([-+−]?\d[\d.,' ]*?) ?([^\W\d_][^\W\d]{0,11}[23²³]?(?:/\w{1,6})?|°\w?)\.?"
+)
+_CLOCK = re.compile(
+    r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?|([01]\d|2[0-3])\.([0-5]\d)\.([0-5]\d)"
+)
 _DATE = re.compile(
     rf"{_DAY_AND_MONTH}|^[12]\d{{3}}[./-]\d\d?[./-]\d|^[12]\d{{3}}-(?:0\d|1[012])$"
     rf"|\d[a-z]*[ ./-]+{_MONTH}[ .,/-]+\d\d|\b{_MONTH}[ .-]+(?:\d\d?[a-z]*,? +)?\d{{4}}",
@@ -35,14 +43,45 @@ def name_key(name: object) -> str:
 
 
 def label(cell: object) -> str:
-    """One spelling for each category; the empty one for a missing value."""
+    """A category's spelling, without the spaces, case and full stop that should not matter."""
+    if isinstance(cell, float | np.floating) and not math.fabs(cell) >= 1e15:
+        return "" if math.isnan(cell) else f"{float(str(cell)):.15g}"
+    text = _tidy(cell).removesuffix(".")
+    folded = text.casefold()
+    # In a short code, such as the genotypes Aa and aa, case may be the meaning.
+    return text if len(text) < 3 and folded != "no" else folded
+
+
+def loose_label(cell: object) -> str:
+    """The same, with one spelling for each number, and the empty one for any missing value."""
     text = _tidy(cell)
     if (value := number(text)) is not None and len(text) < 16 and not np.isnan(value):
         return f"{value:.15g}"
-    text = text.removesuffix(".")
-    folded = text.casefold()
-    # In a short code, such as the genotypes Aa and aa, case may be the meaning.
-    return "" if folded in _NO_VALUE else text if len(text) < 3 and folded != "no" else folded
+    return "" if text.removesuffix(".").casefold() in _NO_VALUE else label(cell)
+
+
+def is_decorated(cell: str) -> bool:
+    """Whether a number comes with a currency or percent sign."""
+    return any(sign in cell for sign in "$€£¥₹%")
+
+
+def split_unit(cell: object) -> tuple[str, str | None]:
+    """ "84,000 km" as its number's text and its unit; None where there is no such unit."""
+    match = _WITH_UNIT.fullmatch(text := _tidy(cell))
+    return (match[1], match[2].casefold()) if match and number(text) is None else (text, None)
+
+
+def is_missing(cell: object) -> bool:
+    """Whether this stands for no number."""
+    return _tidy(cell).casefold() in _NO_NUMBER
+
+
+def depends_on_mark(cell: object) -> bool:
+    """Whether this reads as two different numbers, as 1.250 and 1,250 do."""
+    if not isinstance(cell, str) or not ("," in cell or "." in cell):
+        return False
+    point, comma = number(cell, "."), number(cell, ",")
+    return point is not None and comma is not None and abs(point - comma) > 0
 
 
 def number(cell: object, decimal: str = ".") -> float | None:
@@ -52,7 +91,8 @@ def number(cell: object, decimal: str = ".") -> float | None:
     text = _tidy(cell).replace("−", "-")
     if text.casefold() in _NO_NUMBER:
         return np.nan
-    sign, digits, percent, closed = _DECORATION.findall(text)[0]
+    unstarred = text.rstrip("*")  # A star points to a footnote.
+    sign, digits, percent, closed = _DECORATION.findall(unstarred)[0]
     if (sign == "(") != bool(closed) or not _GRAMMARS[decimal].fullmatch(digits):
         return None
     value = float(re.sub(rf"[^\w+\-{decimal}]", "", digits).replace(",", "."))
@@ -89,10 +129,46 @@ def numbers(column: pd.Series, decimal: str | None = None) -> tuple[np.ndarray, 
     return np.array(parsed, float)[codes], np.array([value is None for value in parsed])[codes]
 
 
-def labels(column: pd.Series) -> np.ndarray:
-    """`label` of each cell."""
+def labels(column: pd.Series, spell: Callable[[object], str] = label) -> np.ndarray:
+    """The spelling of each cell; the empty one for a missing value."""
     codes, distinct = _factorize(column)
-    return np.array([*map(label, distinct), ""], object)[codes]
+    return np.array([*map(spell, distinct), ""], object)[codes]
+
+
+def without(column: pd.Series, marks: Sequence[str], decimal: str | None = None) -> pd.Series:
+    """The column with these marks as missing values; −200 also stands for −200.0."""
+    if not marks:
+        return column
+    values = {value for value in map(number, marks) if value is not None}
+    codes, distinct = _factorize(column)
+    mark = decimal if decimal in _GRAMMARS else "."
+    is_mark = [_tidy(cell) in marks or number(cell, mark) in values for cell in distinct]
+    return column.mask(np.array([*is_mark, False])[codes])
+
+
+def holds_clock_times(column: pd.Series) -> bool:
+    """Whether a sample holds only the likes of 13:05, or of 13.05.00 that are no dates."""
+    sample = [_tidy(cell) for cell in column.dropna().head(200) if not is_missing(cell)]
+    matches = [match for match in map(_CLOCK.fullmatch, sample) if match]
+    could_be_dates = all(m[4] and int(m[4]) > 0 and 0 < int(m[5]) <= 12 for m in matches)
+    return len(matches) == len(sample) and not could_be_dates
+
+
+def clock_times(column: pd.Series) -> np.ndarray:
+    """Times of day as fractions of a day; NaN where missing."""
+    codes, distinct = _factorize(column)
+    matches = [_CLOCK.fullmatch(_tidy(cell)) for cell in distinct]
+    unread = [
+        not (match or is_missing(cell)) for match, cell in zip(matches, distinct, strict=True)
+    ]
+    if (stray := np.array([*unread, False])[codes]).any():
+        raise ValueError(f"{locate(column, stray)}, which is not a time of day")
+
+    def seconds(match: re.Match[str] | None) -> float:
+        parts = [float(part) for part in match.groups() if part] if match else [np.nan]
+        return sum(part * unit for part, unit in zip(parts, (3_600, 60, 1), strict=False))
+
+    return np.array([*map(seconds, matches), np.nan])[codes] / 86_400
 
 
 def holds_dates(column: pd.Series) -> bool:
@@ -105,7 +181,7 @@ def holds_dates(column: pd.Series) -> bool:
 
 
 def day_comes_first(column: pd.Series, usual: bool | None = None) -> bool | None:
-    """How the column orders 01/02/2024: as its other cells show, or else as `usual` says."""
+    """How the column orders 01/02/2024: as `usual` says, which its cells must not contradict."""
     if column.dtype.kind == "M":
         return usual
     parts = column.astype(str).str.strip().str.extract(_DAY_AND_MONTH).to_numpy(object)
@@ -113,6 +189,11 @@ def day_comes_first(column: pd.Series, usual: bool | None = None) -> bool | None
     first, second = np.where(written[:, None], parts[:, [0, 2]], 0).astype(int).T
     if (first > 12).any() and (second > 12).any():
         raise ValueError(f"{locate(column, second > 12)}, but other rows put the day first")
+    if usual is not None and (conflict := (second if usual else first) > 12).any():
+        raise ValueError(
+            f"{locate(column, conflict)}, but the {'day' if usual else 'month'} was taken to come "
+            "first; write dates as 2024-01-31, or say which this table has (--dates)"
+        )
     if (first > 12).any() or (second > 12).any():
         return bool((first > 12).any())
     if usual is None and (first != second).any():

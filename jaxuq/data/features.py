@@ -7,7 +7,8 @@ import numpy as np
 from jaxuq.arrays import Array, namespace, padded
 from jaxuq.records import record, static
 
-MOST_INDICATORS = 100  # For each category; rarer labels share the code of all zeros.
+# A category with more labels gets `LabelEffects`, and indicators only for its frequent ones.
+MOST_INDICATORS, FREQUENT_SHARE = 100, 0.02
 
 
 @record("jaxuq.DenseLayout")
@@ -37,7 +38,10 @@ class DenseLayout:
         category, level, share = [], [], []
         for column, values in enumerate(codes.T):
             counts = np.bincount(values[values >= 0], minlength=1)
-            for code in range(1 if len(counts) == 2 else min(len(counts), MOST_INDICATORS)):
+            marked = range(1 if len(counts) == 2 else len(counts))
+            if len(counts) > MOST_INDICATORS:
+                marked = range(int((counts >= FREQUENT_SHARE * len(values)).sum()))
+            for code in marked:
                 category.append(column)
                 level.append(code)
                 share.append(counts[code] / len(values))

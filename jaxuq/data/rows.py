@@ -17,7 +17,7 @@ Inputs: TypeAlias = Any
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
-    """Checked rows, all with a target and a positive weight.
+    """Checked rows, all with at least one target and a positive weight.
 
     Attributes:
       x: an array [n, ...] or a DataFrame.
@@ -43,11 +43,26 @@ class Rows:
         )
         return Rows(x, self.y[rows], self.weight[rows], groups, self.targets, self.positions[rows])
 
+    def label(self, row: int | np.integer) -> object:
+        """What the user calls this row: its entry in a frame's index, or else its position."""
+        return self.x.index[row] if is_frame(self.x) else self.positions[row]
+
+
+def as_table(x: Inputs) -> Inputs:
+    """A pandas DataFrame for any kind of frame, series or array of dates; others pass through."""
+    x = _to_pandas(x)
+    if isinstance(x, np.ndarray) and x.dtype.kind in "Mm" and x.ndim <= 2:
+        import pandas as pd
+
+        return pd.DataFrame(x)
+    return x.to_frame() if _is_pandas(x, "Series") else x
+
 
 def labelled(x: Inputs, y: Inputs, weight: Inputs, groups: Inputs, notes: list[str]) -> Rows:
     """Checks a training or scoring set. With a DataFrame, the rest may be names of its columns."""
-    x = x.to_frame() if _is_pandas(x, "Series") else x
+    x, (y, weight, groups) = as_table(x), map(_to_pandas, (y, weight, groups))
     if is_frame(x):
+        _check_aligned(x, y=y, sample_weight=weight, groups=groups)
         x, y, weight, groups = _split_off(x, y, weight, groups)
     else:
         x = as_rows(x)
@@ -61,9 +76,14 @@ def labelled(x: Inputs, y: Inputs, weight: Inputs, groups: Inputs, notes: list[s
         raise ValueError("there are no rows")
     if not (weight >= 0).all():
         raise ValueError(f"sample_weight is negative or missing in row {np.argmin(weight >= 0)}")
-    known = ~np.isnan(y.reshape(len(y), -1)).any(1)
+    absent = np.isnan(y.reshape(len(y), -1))
+    known = ~absent.all(1)
     if not (known & (weight > 0)).any():
         raise ValueError("no row has " + ("a weight above zero" if known.any() else "a target"))
+    if (empty := absent[weight > 0].all(0)).any():
+        raise ValueError(
+            f"no row has the target {targets[empty.argmax()] if targets else empty.argmax()!r}"
+        )
     if not known.all():
         notes.append(f"left out {(~known).sum():,} of {len(y):,} rows, which have no target")
     rows, kept = Rows(x, y, weight, groups, targets, np.arange(len(y))), known & (weight > 0)
@@ -83,25 +103,34 @@ def matching_targets(rows: Rows, names: tuple[str, ...], outputs: int) -> np.nda
 
 
 def encode(
-    x: Inputs, columns: tuple[Column, ...] | None, shape: tuple[int, ...], notes: list[str]
+    x: Inputs,
+    columns: tuple[Column, ...] | None,
+    headers: tuple[tuple[str, ...], ...],
+    shape: tuple[int, ...],
+    notes: list[str],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """New rows as an array [n, *shape], and which hold a category that training never saw."""
-    if columns is not None:
-        import pandas as pd
+    """New rows as an array [n, *shape], and which hold a category that training never saw.
 
-        from jaxuq.data import frames
+    An array in a frame's place holds the used columns, or those of one of the `headers`.
+    """
+    x = _to_pandas(x)
+    if columns is None:
+        table = shaped(as_rows(x), shape)
+        return table, np.zeros(len(table), bool)
+    import pandas as pd
 
-        names = [column.name for column in columns]
-        if isinstance(x, pd.Series):  # One row, or the one column.
-            x = x.to_frame(names[0]) if len(names) == 1 and names[0] not in x else x.to_frame().T
-        elif isinstance(x, dict):
-            x = pd.DataFrame(x if any(map(np.ndim, x.values())) else [x])
-        elif not isinstance(x, pd.DataFrame):
-            x = np.asarray(x, dtype=None if hasattr(x, "dtype") else object)
-            x = pd.DataFrame(shaped(x, (len(names),)), columns=names).infer_objects()
-        return frames.encode(columns, x, notes)
-    table = shaped(as_rows(x), shape)
-    return table, np.zeros(len(table), bool)
+    from jaxuq.data import frames
+
+    names = [column.name for column in columns]
+    if isinstance(x, pd.Series):  # One row, or the one column.
+        x = x.to_frame(names[0]) if len(names) == 1 and names[0] not in x else x.to_frame().T
+    elif isinstance(x, dict):
+        x = pd.DataFrame(x if any(map(np.ndim, x.values())) else [x])
+    elif not isinstance(x, pd.DataFrame):
+        x = np.asarray(x, dtype=None if hasattr(x, "dtype") else object)
+        header = next((h for h in headers if x.shape[1:] == (len(h),)), names)
+        x = pd.DataFrame(shaped(x, (len(header),)), columns=header).infer_objects()
+    return frames.encode(columns, x, notes)
 
 
 def as_rows(x: Inputs, name: str = "x") -> np.ndarray:
@@ -121,6 +150,32 @@ def warn(notes: list[str]) -> None:
     """Tells the caller's caller of each note."""
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=3)
+
+
+def _to_pandas(value: Inputs) -> Inputs:
+    """Polars' and Arrow's frames and series as those of pandas, with every digit of an integer."""
+    if type(value).__name__ == "LazyFrame":
+        value = value.collect()
+    is_pandas = is_frame(value) or _is_pandas(value, "Series")
+    if is_pandas or not (
+        hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
+    ):
+        return value
+    from jaxuq.data import frames
+
+    return frames.from_arrow(value)
+
+
+def _check_aligned(frame: Inputs, **others: Inputs) -> None:
+    """pandas pairs these by index, and jaxuq by position; if that differs, neither is safe."""
+    for name, value in others.items():
+        if (is_frame(value) or _is_pandas(value, "Series")) and len(value) == len(frame):
+            reordered = not value.index.equals(frame.index) and value.index.isin(frame.index).all()
+            if reordered:
+                raise ValueError(
+                    f"{name} has the index of x in another order; pass {name}.loc[x.index] to pair "
+                    f"them by index, or {name}.to_numpy() to pair them by position"
+                )
 
 
 def _is_pandas(value: Inputs, kind: str) -> bool:

@@ -35,6 +35,12 @@ class Moments(NamedTuple):
     aleatoric: Array
     epistemic: Array
 
+    def with_same_share(self, mean: Array, variance: Array) -> "Moments":
+        """Other moments, whose variance is split in the same proportion."""
+        share = self.epistemic / (self.aleatoric + self.epistemic + 1e-30)
+        share = namespace(share).nan_to_num(share)
+        return Moments(mean, (1 - share) * variance, share * variance)
+
 
 class Predictive(abc.ABC):
     """An independent distribution for each target value.
@@ -123,8 +129,15 @@ class Predictive(abc.ABC):
         return self.moments().epistemic
 
     def log_prob(self, value: Values) -> Array:
-        """Log density at `value`, which is a scalar or ends in `shape`."""
+        """The log of the probability of `value` where `is_mass(value)`, and else of the density.
+
+        `value` is a scalar or ends in `shape`. An impossible one gives −inf.
+        """
         return self._at(lambda part, y: part._log_prob(y), value)
+
+    def is_mass(self, value: Values) -> Array:
+        """Whether `value` has a probability of its own, as a count or an exact zero does."""
+        return self._at(lambda part, y: part._is_mass(y), value)
 
     def cdf(self, value: Values) -> Array:
         """P(Y ≤ value); `value` is a scalar or ends in `shape`."""
@@ -183,7 +196,7 @@ class Predictive(abc.ABC):
         """Multiplies each member's distance from the mean; `factor` has the rank of `shape`."""
         return self
 
-    def stretch(self, factor: Array) -> "Predictive":
+    def stretch(self, factor: Numeric) -> "Predictive":
         """Widens each innermost distribution about its own mean."""
         return self.map_components(lambda d, by: d._stretch(by), as_rank(factor, self.ndim))
 
@@ -215,6 +228,17 @@ class Predictive(abc.ABC):
 
     def _mean(self) -> Array:
         return self._moments().mean
+
+    def _moments_after(self, function: Callable[[Array], Array]) -> Moments:
+        """The moments of function(Y), which takes values with any further axes."""
+        points, weights = self._nodes()
+        values = function(points)
+        mean = (weights * values).sum(-1)
+        variance = (weights * (values - mean[..., None]) ** 2).sum(-1)
+        return self._moments().with_same_share(mean, variance)
+
+    def _is_mass(self, value: Array) -> Array:
+        return self._namespace(value).zeros(jnp.broadcast_shapes(value.shape, self.shape), bool)
 
     def _sf(self, value: Array) -> Array:
         return 1 - self._cdf(value)

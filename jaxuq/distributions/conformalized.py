@@ -15,6 +15,7 @@ from jaxuq.errors import check_fraction
 from jaxuq.records import ComparedByContent, record, static
 
 _TIE_MARGIN = 1e-12  # Keeps a target that ties with the threshold inside, despite rounding.
+_TAIL_MARGIN = 1e-4  # The same, for the error of a quantile.
 
 
 def conformal_quantile(scores: Values, coverage: float) -> Array:
@@ -45,25 +46,35 @@ def conformal_quantile(scores: Values, coverage: float) -> Array:
 @registry.register("jaxuq.ConformalScores")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scores(ComparedByContent):
-    """How many arm lengths from the median each calibration target lay.
+    """How far from its prediction each calibration target lay.
 
-    The arms reach from a row's median to a low and a high quantile, so the intervals keep each
-    row's width and skew.
+    A score counts arm lengths from the median. The arms reach to a low and a high quantile, so the
+    intervals keep each row's width and skew. Where values have probabilities of their own, an arm
+    may have no length; the score is then minus the probability of the target's shorter tail.
 
     Attributes:
       values: [n, outputs].
       arm_level: the low quantile's level.
+      by_tail: the outputs whose scores are tail probabilities.
     """
 
     values: np.ndarray
     arm_level: float = 0.05
+    by_tail: tuple[int, ...] = ()
 
     @classmethod
     def measure(cls, prediction: Predictive, target: np.ndarray) -> "Scores":
         """Scores targets [n] or [n, outputs] against their predictions."""
         median, below, above = _arms(prediction, cls.arm_level)
         values = np.maximum((median - target) / below, (target - median) / above)
-        return cls(values.reshape(len(values), -1))
+        masses = np.asarray(prediction.is_mass(target))
+        by_tail = masses.any(0)
+        if by_tail.any():
+            own = np.where(masses, np.exp(np.minimum(prediction.log_prob(target), 0)), 0)
+            tail = np.minimum(prediction.cdf(target), prediction.sf(target) + own)
+            values = np.where(by_tail, -np.minimum(tail, 0.5), values)
+        outputs = tuple(np.flatnonzero(by_tail).tolist())
+        return cls(values.reshape(len(values), -1), by_tail=outputs)
 
     def __call__(self, prediction: Predictive) -> Predictive:
         """The same prediction [n] or [n, outputs], with conformal intervals."""
@@ -89,9 +100,24 @@ class Conformalized(Wrapper):
 
     def _interval(self, coverage: float) -> tuple[Array, Array]:
         median, below, above = _arms(self.base, self.scores.arm_level)
-        thresholds = conformal_quantile(self.scores.values, coverage) * (1 + _TIE_MARGIN)
-        stretch = namespace(median).asarray(thresholds)[self.column]
-        return median - stretch * below, median + stretch * above
+        xp, thresholds = namespace(median), conformal_quantile(self.scores.values, coverage)
+        threshold = xp.asarray(thresholds, median.dtype)[self.column]
+        stretch = threshold * (1 + _TIE_MARGIN)
+        ends = median - stretch * below, median + stretch * above
+        if self.base._components() is not None:  # Every value is possible.
+            return ends
+        lowest, highest = self.base.quantile([0.0, 1.0])
+        lower, upper = (xp.clip(end, lowest, highest) for end in ends)
+        if self.scores.by_tail:
+            tail = xp.clip(-threshold * (1 - _TAIL_MARGIN), 0, 0.5)
+            chosen = xp.isin(self.column, xp.asarray(self.scores.by_tail, np.int32))
+            lower = xp.where(chosen, self.base._at(_quantile, tail), lower)
+            upper = xp.where(chosen, self.base._at(_quantile, 1 - tail), upper)
+        too_few = xp.isinf(threshold)
+        return xp.where(too_few, -xp.inf, lower), xp.where(too_few, xp.inf, upper)
+
+    def _is_mass(self, value: Array) -> Array:
+        return self.base._is_mass(value)
 
     def _mean(self) -> Array:
         return self.base._mean()
@@ -125,6 +151,10 @@ class Conformalized(Wrapper):
 
     def _affine(self, shift: Array, factor: Array) -> Predictive:
         return self.around(self.base._affine(shift, factor))
+
+
+def _quantile(prediction: Predictive, level: Array) -> Array:
+    return prediction._quantile(level)
 
 
 def _arms(prediction: Predictive, level: float) -> tuple[Array, Array, Array]:

@@ -15,6 +15,7 @@ from jaxuq.records import record
 
 # The trapezoid rule in t, where z = sinh t: fine near the centre, and far into a heavy tail.
 _NODE_ANGLES = np.linspace(-6, 6, 49)
+_FAR_BOUND = 1e3  # Scales; past it, rounding in the cdf would outweigh what a bound does.
 
 
 @record("jaxuq.LocationScale")
@@ -51,7 +52,8 @@ class LocationScale(Predictive):
             raise ValueError(f"a distribution's parameters must have one shape; got {shapes}")
         _refuse("a scale or std must not be negative", arrays["scale"] < 0)
         _refuse("df must be above 1", df is not None and floating(df) <= 1)
-        _refuse("epistemic_share must lie in [0, 1]", abs(arrays["epistemic_share"] - 0.5) > 0.5)
+        share = arrays["epistemic_share"]
+        _refuse("epistemic_share must lie in [0, 1]", (share < 0) | (share > 1))
         dtype = arrays["loc"].dtype if isinstance(loc, jax.Array) else None
         fields = {name: xp.broadcast_to(xp.asarray(a, dtype), shape) for name, a in arrays.items()}
         return cls(fields["loc"], fields["scale"], fields.get("df"), fields["epistemic_share"])
@@ -87,6 +89,19 @@ class LocationScale(Predictive):
         # The root has no derivative at zero.
         scale = xp.where(total > 0, xp.sqrt(xp.where(total > 0, total, 1)), 0)
         return dataclasses.replace(self, scale=scale, epistemic_share=share)
+
+    def clipped_moments(self, low: float, high: float) -> Moments:
+        """The moments once values are clipped to [low, high], in closed form; df must exceed 2."""
+        xp, scale = namespace(self.loc), self._components().scale[..., 0]
+        first, second = 0 * self.loc, self._variance_ratio()
+        for sign, bound in ((1, low), (-1, high)):
+            if np.isfinite(bound):
+                z = xp.clip(sign * (bound - self.loc) / scale, -_FAR_BOUND, _FAR_BOUND)
+                gains = special.lower_tail_gain(z, self.df)
+                first, second = first + sign * gains[0], second + gains[1]
+        variance = self.scale**2 * xp.maximum(second - first**2, 0)
+        mean = xp.clip(self.loc + self.scale * first, low, high)
+        return Moments(mean, (1 - self.epistemic_share) * variance, self.epistemic_share * variance)
 
     def _variance_ratio(self) -> Numeric:
         """The variance over the squared scale: df / (df − 2)."""

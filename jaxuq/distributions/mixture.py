@@ -96,7 +96,13 @@ class Mixture(Predictive):
         return means[..., 0] + self._average([means - means[..., :1]])
 
     def _moments(self) -> Moments:
-        each = [part._moments() for part in self.parts]
+        return self.total([part._moments() for part in self.parts])
+
+    def _moments_after(self, function: Callable[[Array], Array]) -> Moments:
+        return self.total([part._moments_after(function) for part in self.parts])
+
+    def total(self, each: Sequence[Moments]) -> Moments:
+        """The law of total variance, from the moments of each part's members."""
         means, aleatoric, epistemic = map(self._join, zip(*each, strict=True))
         offsets = means - means[..., :1]
         offset = self._average([offsets])
@@ -130,7 +136,14 @@ class Mixture(Predictive):
         if flat := self._components():
             return flat.log_prob(value)
         logs = self._join(part._log_prob(value[..., None]) for part in self.parts)
+        masses = self._join(part._is_mass(value[..., None]) for part in self.parts)
+        # Beside a mass, a density counts for nothing.
+        logs = namespace(logs).where(masses | ~masses.any(-1, keepdims=True), logs, -np.inf)
         return log_weighted_sum(self._join(self.weights), logs)
+
+    def _is_mass(self, value: Array) -> Array:
+        masses = self._join(part._is_mass(value[..., None]) for part in self.parts)
+        return namespace(masses).any(masses, axis=-1)
 
     def _cdf(self, value: Array) -> Array:
         if flat := self._components():

@@ -104,6 +104,9 @@ class Piecewise(Predictive):
     def _log_prob(self, value: Array) -> Array:
         return self._select(lambda choice, y: choice._log_prob(y), value)
 
+    def _is_mass(self, value: Array) -> Array:
+        return self._select(lambda choice, y: choice._is_mass(y), value)
+
     def _cdf(self, value: Array) -> Array:
         return self._select(lambda choice, y: choice._cdf(y), value)
 

@@ -1,14 +1,17 @@
 """A distribution seen through an increasing function."""
 
 import abc
+import dataclasses
+from collections.abc import Callable
 
 import jax
+import numpy as np
 
 from jaxuq.arrays import Array, namespace
 from jaxuq.distributions.base import Moments, Predictive
-from jaxuq.distributions.mixture import Mixture
 from jaxuq.distributions.wrapper import Wrapper
-from jaxuq.records import record
+from jaxuq.records import ComparedByContent, record
+from jaxuq.registry import register
 
 
 class Transform(abc.ABC):
@@ -26,9 +29,33 @@ class Transform(abc.ABC):
     def log_slope(self, z: Array) -> Array:
         """log g′(z)."""
 
-    def by_member(self) -> "Transform":
-        """The same function, for values with one more axis."""
-        return jax.tree.map(lambda leaf: leaf[..., None], self)
+    def at_rank(self, rank: int) -> "Transform":
+        """The same function, for values with further axes."""
+        return jax.tree.map(lambda leaf: leaf[(..., *[None] * (rank - leaf.ndim))], self)
+
+
+@register("jaxuq.Table")
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Table(ComparedByContent, Transform):
+    """Straight lines between increasing knots (z, y), and onward past both ends.
+
+    So it can follow any warp, and a Student-t keeps a finite mean under it.
+    """
+
+    z: np.ndarray
+    y: np.ndarray
+
+    def forward(self, z: Array) -> Array:
+        return _interpolate(z, self.z, self.y)
+
+    def inverse(self, y: Array) -> Array:
+        return _interpolate(y, self.y, self.z)
+
+    def log_slope(self, z: Array) -> Array:
+        xp, slopes = namespace(z), np.log(np.diff(self.y) / np.diff(self.z))
+        segment = xp.searchsorted(xp.asarray(self.z[1:-1], z.dtype), z)
+        return xp.asarray(slopes, z.dtype)[segment]
 
 
 @record("jaxuq.Affine")
@@ -70,21 +97,20 @@ class Transformed(Wrapper):
             mean, aleatoric, epistemic = self.base._moments()
             squared = self.transform.factor**2
             return Moments(self.transform.forward(mean), squared * aleatoric, squared * epistemic)
-        by_member = self.transform.by_member()
-        if isinstance(self.base, Mixture):
-            parts = (Transformed(part, by_member) for part in self.base.parts)
-            return self.base._with(parts)._moments()
-        points, weights = self.base._nodes()
-        values = by_member.forward(points)
-        mean = (weights * values).sum(-1)
-        variance = (weights * (values - mean[..., None]) ** 2).sum(-1)
-        _, aleatoric, epistemic = self.base._moments()
-        share = epistemic / (aleatoric + epistemic + 1e-30)
-        return Moments(mean, (1 - share) * variance, share * variance)
+        return self._moments_after(lambda y: y)
+
+    def _moments_after(self, function: Callable[[Array], Array]) -> Moments:
+        return self.base._moments_after(
+            lambda z: function(self.transform.at_rank(z.ndim).forward(z))
+        )
+
+    def _is_mass(self, value: Array) -> Array:
+        return self.base._is_mass(self.transform.inverse(value))
 
     def _log_prob(self, value: Array) -> Array:
         z = self.transform.inverse(value)
-        return self.base._log_prob(z) - self.transform.log_slope(z)
+        log_slope = namespace(z).where(self.base._is_mass(z), 0, self.transform.log_slope(z))
+        return self.base._log_prob(z) - log_slope
 
     def _cdf(self, value: Array) -> Array:
         return self.base._cdf(self.transform.inverse(value))
@@ -103,4 +129,11 @@ class Transformed(Wrapper):
         return self.transform.forward(self.base._sample(key))
 
     def _knots(self) -> Array:
-        return self.transform.by_member().forward(self.base._knots())
+        return self.transform.at_rank(self.ndim + 1).forward(self.base._knots())
+
+
+def _interpolate(x: Array, knots: np.ndarray, values: np.ndarray) -> Array:
+    xp, slopes = namespace(x), np.diff(values) / np.diff(knots)
+    inside = xp.interp(x, xp.asarray(knots, x.dtype), xp.asarray(values, x.dtype))
+    below, above = xp.minimum(x - float(knots[0]), 0), xp.maximum(x - float(knots[-1]), 0)
+    return inside + float(slopes[0]) * below + float(slopes[-1]) * above

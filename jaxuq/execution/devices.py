@@ -6,11 +6,33 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
+from jax._src import xla_bridge
 from jax.experimental import multihost_utils
 
 from jaxuq.errors import check_choice
 
 PLATFORMS = ("cpu", "gpu", "tpu")
+
+
+_inherited_jax = False
+
+
+def _note_fork() -> None:
+    global _inherited_jax
+    _inherited_jax = xla_bridge._backends != {}  # Its own test takes a lock, which a fork may hold.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def check_not_forked() -> None:
+    """Raises a RuntimeError where JAX would hang: its threads do not survive a fork."""
+    if _inherited_jax:
+        raise RuntimeError(
+            "this process was forked from one that had used JAX, which cannot run here; start "
+            'workers with multiprocessing.get_context("spawn"), or use joblib'
+        )
 
 
 def start(
@@ -78,6 +100,7 @@ def agree(decision: bool) -> bool:
 @contextlib.contextmanager
 def host_float64() -> Iterator[None]:
     """Puts this thread's new JAX work on the host's CPU, and allows it float64."""
+    check_not_forked()
     with jax.default_device(jax.local_devices(backend="cpu")[0]), float64():
         yield
 

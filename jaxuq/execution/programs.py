@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxuq.arrays import PyTree, floor_power_of_two, padded, row_blocks
+from jaxuq.execution import devices
 from jaxuq.execution.runtime import Runtime
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ def map_rows(
     Blocks go to all cores, or are split over this process's devices. `passes` is how often the
     program runs each row through a network, which shrinks the largest block.
     """
+    devices.check_not_forked()
     local = jax.local_devices()
     size, by_row = _block_size(len(x), passes, local[0].platform), None
     if len(local) > 1 and len(x) > _SMALL_BLOCK:

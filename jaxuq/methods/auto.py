@@ -45,6 +45,7 @@ class Settings(NamedTuple):
     smooth: NetworkSettings = NetworkSettings(0.0, "silu", 0.15, beta=0.25)
     periodic: NetworkSettings = NetworkSettings(0.3, "silu", 0.03, beta=0.0)
     mixture: NetworkSettings = NetworkSettings(1.2, "silu", 0.05, beta=0.25, components=3)
+    classifier: NetworkSettings = NetworkSettings(0.0, "silu", 0.1, beta=0.0)
 
 
 SETTINGS = Settings()
@@ -100,6 +101,12 @@ class Auto(PoolMethod):
         if inputs > SETTINGS.linear_inputs:
             return Stack(parts)
         return Stack(parts | {"linear": Linear()}, {"linear": SETTINGS.linear_logit})
+
+    def classifier(self) -> Part:
+        own = SETTINGS.classifier
+        module = MLP(activation=ACTIVATIONS[own.activation], soft_clip=SETTINGS.soft_clip)
+        recipe = Training(weight_decay=own.weight_decay, precision=self.precision)
+        return StudentT(network=module, training=recipe).classifier()
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
         usual = 10 if rows < SETTINGS.few_rows else 4 if rows < SETTINGS.many_rows else 2

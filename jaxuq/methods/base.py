@@ -172,6 +172,13 @@ class Method(Settings, abc.ABC, Generic[State]):
         states = fitted.fold_states or fitted.final_states
         return [self.predict(state, x) for state in states]
 
+    def classifier(self) -> "Method[Any]":
+        """A method whose mean, on a target of zeros and ones, estimates the probability of a one.
+
+        It predicts whether a row's target is exactly zero, or on a bound.
+        """
+        return self
+
     def fold_count(self, rows: int, calibrate: bool) -> int:
         """How many tenths of the rows to hold out, in turn."""
         return min(math.ceil(_HELD_OUT_ROWS / rows), _MOST_FOLDS) if calibrate else 0

@@ -129,6 +129,10 @@ class Stack(PoolMethod):
         # The weights need held-out rows, whether or not anything is calibrated.
         return min(part.fold_count(rows, True) for _, part in self.parts)
 
+    def classifier(self) -> Part:
+        networks = [part for _, part in self.parts if part.pools_folds]
+        return (networks or [part for _, part in self.parts])[-1].classifier()
+
     def wants_scaled_inputs(self) -> bool:
         return all(part.wants_scaled_inputs() for _, part in self.parts)
 
@@ -199,11 +203,10 @@ def _race(racing: dict[str, Iterator[Fit[Any]]], task: Task) -> dict[str, Fit[An
 
 
 def _unweighted(fitted: dict[str, Fitted[Any]], task: Task) -> Pool:
-    """With nothing held out, as from one row: equal weights, and noise as wide as the target."""
+    """With nothing held out, as from one row: equal weights."""
     ones = np.ones(task.y.shape[1])
-    correction = Calibration(ones, ones, ones, 0 * ones) if task.calibrate else None
     pooling = Pooling.equal(len(fitted), len(ones))
-    return Pool(tuple(fitted.values()), (correction,) * len(fitted), pooling, ones, tuple(fitted))
+    return Pool(tuple(fitted.values()), (None,) * len(fitted), pooling, ones, tuple(fitted))
 
 
 def _narrowing(pool: Pool, task: Task) -> np.ndarray:

@@ -1,13 +1,11 @@
 """The held-out predictions that a model keeps."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from jaxuq import calibration, metrics
-from jaxuq.arrays import evenly_spaced
-from jaxuq.data.folds import Fold
+from jaxuq import metrics
 from jaxuq.distributions import Predictive
 from jaxuq.methods.base import Details
 from jaxuq.registry import register
@@ -24,7 +22,7 @@ class CrossFit:
       rows: their positions among the rows given to `fit`, [m]; a validation set's follow those.
       fold: the number of each one's fold, [m].
       prediction: calibrated and in the target's units, [m, outputs].
-      y: [m, outputs].
+      y: [m, outputs]; NaN where an output is missing.
       weight: [m].
     """
 
@@ -34,27 +32,32 @@ class CrossFit:
     y: np.ndarray
     weight: np.ndarray
 
-    @classmethod
-    def gather(
-        cls,
-        folds: Sequence[Fold],
-        predictions: Sequence[Predictive],
-        y: np.ndarray,
-        weight: np.ndarray,
-        positions: np.ndarray,
-    ) -> "CrossFit":
-        """From each fold's prediction, and all rows' targets, weights and positions."""
-        numbers = np.repeat(np.arange(len(folds)), [len(fold.held) for fold in folds])
-        kept = evenly_spaced(len(numbers), calibration.MOST_ROWS)
-        rows = np.concatenate([fold.held for fold in folds])[kept]
-        prediction = Predictive.concatenate(predictions)[kept]
-        return cls(positions[rows], numbers[kept], prediction, y[rows], weight[rows])
-
     def scores(self) -> Details:
-        """`metrics.summary`, with a list for each score if there are several outputs."""
-        outputs = [metrics.summary(self.prediction[:, i], y) for i, y in enumerate(self.y.T)]
-        by_name = {name: [output[name] for output in outputs] for name in outputs[0]}
-        return {**(outputs[0] if len(outputs) == 1 else by_name), "rows": len(self.y)}
+        """Weighted `metrics.summary`, with a list for each score if there are several outputs."""
+
+        def score(rows: np.ndarray, output: int) -> dict[str, float]:
+            prediction, y = self.prediction[rows, output], self.y[rows, output]
+            return metrics.summary(prediction, y, sample_weight=self.weight[rows])
+
+        return self._by_output(score) | {"rows": len(self.y)}
+
+    def interval_scores(self, lower: np.ndarray, upper: np.ndarray) -> Details:
+        """The same for other 90% intervals of these rows, [m, outputs]."""
+
+        def score(rows: np.ndarray, output: int) -> dict[str, float]:
+            ends, y = (lower[rows, output], upper[rows, output]), self.y[rows, output]
+            return metrics.scores_of_intervals(*ends, y, 0.9, self.weight[rows])
+
+        return self._by_output(score)
+
+    def _by_output(self, score: Callable[[np.ndarray, int], dict[str, float]]) -> Details:
+        known = [np.flatnonzero(~np.isnan(y)) for y in self.y.T]
+        outputs = [score(rows, output) if len(rows) else {} for output, rows in enumerate(known)]
+        if len(outputs) == 1:
+            return dict(outputs[0])
+        return {
+            name: [each.get(name, np.nan) for each in outputs] for name in max(outputs, key=len)
+        }
 
     def __repr__(self) -> str:
         return f"CrossFit({len(self.rows):,} rows in {self.fold.max() + 1} folds)"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -13,8 +14,10 @@ from jaxuq import conformal
 from jaxuq.arrays import Array, map_blocks, row_blocks
 from jaxuq.data import rows as checking
 from jaxuq.data.columns import Column
+from jaxuq.data.copies import Fingerprints
 from jaxuq.data.rows import Inputs
 from jaxuq.data.schema import Schema
+from jaxuq.data.support import Support
 from jaxuq.distributions import Predictive
 from jaxuq.files import PathLike, replacing
 from jaxuq.methods.base import Details, Method
@@ -39,12 +42,14 @@ class Summary:
     rows: int
     targets: tuple[str, ...]
     flat: bool  # Whether the user's target is [n], not [n, outputs].
+    support: tuple[Support, ...]
     scores: Details
     details: Details
     history: dict[str, np.ndarray]
     notes: tuple[str, ...]
     reference: Reference
     cross_fit: CrossFit | None = None
+    fingerprints: Fingerprints | None = None
 
 
 @record("jaxuq.Model")
@@ -66,7 +71,7 @@ class Model:
     @property
     def method(self) -> Method[Any]:
         """The method object."""
-        return self.predictor.fitted.method
+        return self.predictor.blocks[0].fitted.method
 
     @property
     def rows(self) -> int:
@@ -76,12 +81,17 @@ class Model:
     @property
     def outputs(self) -> int:
         """How many values it predicts for a row."""
-        return len(self.predictor.target.shift)
+        return self.predictor.outputs
 
     @property
     def targets(self) -> tuple[str, ...]:
         """The target's column names, if it had any."""
         return self.summary.targets
+
+    @property
+    def support(self) -> tuple[Support, ...]:
+        """For each output, the values that it can take."""
+        return self.summary.support
 
     @property
     def columns(self) -> tuple[Column, ...] | None:
@@ -105,7 +115,7 @@ class Model:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Rows and columns that were left out."""
+        """What was left out or repaired."""
         return self.summary.notes
 
     @property
@@ -149,8 +159,8 @@ class Model:
     def predict_folds(self, x: Inputs) -> list[Predictive]:
         """What each fold's fit predicts. A kernel method's final fit stands for all its folds."""
         model = self._on_host()
-        folds = model.predictor.scaled_folds(model.schema.features(self.encode(x)))
-        return [self._shaped(model.predictor.target.undo(fold)) for fold in folds]
+        folds = model.predictor.predict_folds(model.schema.features(self.encode(x)))
+        return [self._shaped(fold) for fold in folds]
 
     def conformalize(self, x: Inputs, y: Inputs) -> Self:
         """A model whose intervals hold with a finite-sample guarantee, at any coverage.
@@ -162,9 +172,35 @@ class Model:
         rows = checking.labelled(x, y, None, None, notes)
         checking.warn(notes)
         target = checking.matching_targets(rows, self.targets, self.outputs)
-        prediction = self.predict(rows.x)
+        if (incomplete := np.isnan(target).any(1)).all():
+            raise ValueError("conformalize needs rows that have every target")
+        rows, target = rows.take(np.flatnonzero(~incomplete)), target[~incomplete]
+        if impossible := self.impossible_targets(target, map(rows.label, range(len(target)))):
+            raise ValueError(f"{impossible[0]}; fit again with support=")
+        if self.summary.fingerprints:
+            self.summary.fingerprints.check_new(self.encode(rows.x), target)
+        prediction = dataclasses.replace(self, conformal_scores=None).predict(rows.x)
         scores = conformal.conformalize(prediction, target.reshape(prediction.shape))
-        return dataclasses.replace(self, conformal_scores=scores)
+        summary = self.summary
+        if kept := self.cross_fit:  # The scores of intervals are now those of the conformal ones.
+            lower, upper = scores(kept.prediction).interval(0.9)
+            of_intervals = kept.interval_scores(np.asarray(lower), np.asarray(upper))
+            summary = dataclasses.replace(summary, scores=summary.scores | of_intervals)
+        return dataclasses.replace(self, summary=summary, conformal_scores=scores)
+
+    def impossible_targets(
+        self, y: np.ndarray, labels: Iterable[object], noun: str = "row"
+    ) -> list[str]:
+        """Names each output's first target outside its support; `y` is [n, outputs]."""
+        names, labels, messages = self.targets or ("y",) * self.outputs, list(labels), []
+        for name, column, support in zip(names, y.T, self.support, strict=True):
+            if len(outside := np.flatnonzero(~support.holds(column))):
+                more = f" (and {len(outside) - 1:,} more like it)" if len(outside) > 1 else ""
+                messages.append(
+                    f"{name!r}, {noun} {labels[outside[0]]} holds {column[outside[0]]:g}{more}, "
+                    f"outside the model's support: {support}"
+                )
+        return messages
 
     def check_shift(self, x: Inputs, *, reference: Inputs = None) -> Shift:
         """Flags unfamiliar rows, and says whether the batch has drifted.
@@ -178,19 +214,20 @@ class Model:
         schema, predictor = model.schema, model.predictor
         if reference is not None:
             familiar = schema.features(self.encode(reference))
-            usual = usual.from_rows(np.asarray(familiar.dense), predictor.scaled(familiar))
+            usual = usual.from_rows(
+                np.asarray(familiar.dense), predictor.monitored(familiar, False)[0]
+            )
         elif not self.can_check_shift:
             raise ValueError("this model held no rows out; pass familiar rows as reference=")
         table, unseen = schema.encode(x, [])
 
         def rank(rows: slice) -> np.ndarray:
             features = schema.features(table[rows])
-            if reference is None:
-                return usual.rank(np.asarray(features.dense), predictor.scaled_folds(features))
-            return usual.rank(np.asarray(features.dense), [predictor.scaled(features)])
+            predictions = predictor.monitored(features, by_fold=reference is None)
+            return usual.rank(np.asarray(features.dense), predictions)
 
         blocks = row_blocks(len(table), 1, _BLOCK_ROWS)
-        return usual.judge(map_blocks(rank, blocks, len(table)), unseen)
+        return usual.judge(map_blocks(rank, blocks, len(table)), unseen | schema.novel(table))
 
     def gaussian_process(self, output: int = 0) -> "GaussianProcess":
         """One output's hyperparameters, likelihood and joint distribution, for a GP."""
@@ -203,7 +240,7 @@ class Model:
 
         A file that holds training rows, or their targets, is readable by its owner alone.
         """
-        private = self.cross_fit is not None or self.predictor.fitted.holds_rows
+        private = self.cross_fit is not None or self.predictor.holds_rows
         with replacing(path, private=private) as draft:
             saving.write(draft, self)
 
@@ -222,7 +259,9 @@ class Model:
         shape = "×".join(map(str, (len(self.columns),) if self.columns else self.schema.shape))
         facts = [repr(self.method), f"rows={self.rows}", f"inputs={shape}"]
         facts += [f"targets={list(self.targets)}"] if self.targets else []
-        facts += ["calibrated" if self.predictor.calibration else "raw"]
+        if any(support != Support() for support in self.support):
+            facts.append(f"support={' / '.join(map(repr, self.support))}")
+        facts += ["calibrated" if self.predictor.blocks[0].calibration else "raw"]
         facts += ["conformal"] if self.conformal_scores else []
         for name in ("rmse", "nll", "coverage") if self.scores else ():
             facts.append(f"{name}={'/'.join(f'{v:.3g}' for v in np.ravel(self.scores[name]))}")
@@ -233,7 +272,9 @@ class Model:
         return jax.device_get(self) if isinstance(self.schema.scaling.mean, jax.Array) else self
 
     def _predict(self, table: Array) -> Predictive:
-        prediction = self._shaped(self.predictor.predict(self.schema.features(table)))
+        features = self.schema.features(table)
+        completions = self.schema.completions(features)
+        prediction = self._shaped(self.predictor.predict(features, completions))
         return self.conformal_scores(prediction) if self.conformal_scores else prediction
 
     def _shaped(self, prediction: Predictive) -> Predictive:

@@ -1,35 +1,137 @@
-"""From features to a calibrated distribution in the target's units."""
+"""From features to a calibrated distribution of the target's own values."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
+from jaxuq.arrays import Array, namespace
 from jaxuq.calibration import Calibration
 from jaxuq.data.features import Features
+from jaxuq.data.imputation import Completions
 from jaxuq.data.target import TargetScaling
-from jaxuq.distributions import Predictive
+from jaxuq.distributions import PointMass, Predictive
+from jaxuq.distributions.location_scale import add_variance
 from jaxuq.methods.base import Fitted
-from jaxuq.records import record
+from jaxuq.model.hurdle import Hurdle
+from jaxuq.model.shaping import Shaping
+from jaxuq.records import record, static
 
 
-@record("jaxuq.Predictor")
-class Predictor:
-    """A fitted method, its calibration if it has one, and the target's scaling."""
+class Averages(NamedTuple):
+    """Over a row's completions: the mean and total variance, and each hurdle's probability."""
+
+    mean: Array
+    variance: Array
+    probabilities: list[Array]
+
+
+@record("jaxuq.Block")
+class Block:
+    """Outputs that were learned together, from the same rows.
+
+    Attributes:
+      fitted: the method.
+      calibration: of its predictions, or None.
+      target: the scaling of what it saw.
+      shapings: for each output, the way on to the target's own values.
+      hurdles: for a block of one output, the values that have classifiers; each is conditional on
+        missing those before it.
+      outputs: their numbers in the model.
+    """
 
     fitted: Fitted[Any]
     calibration: Calibration | None
     target: TargetScaling
+    shapings: tuple[Shaping, ...]
+    hurdles: tuple[Hurdle, ...]
+    outputs: tuple[int, ...] = static()
 
-    def predict(self, features: Features) -> Predictive:
-        """The prediction [n, outputs]."""
-        return self.target.undo(self.scaled(features))
+    def predict(self, features: Features, completions: Completions | None) -> Predictive:
+        """The prediction [n, outputs], wider for rows that lack an input which training had."""
+        scaled = self.scaled(features)
+        probabilities = [hurdle.probability(features) for hurdle in self.hurdles]
+        if completions is not None:
+            mean, aleatoric, epistemic = scaled.moments()
+            own = Averages(mean, aleatoric + epistemic, probabilities)
+            true = completions.replace(own, self._average)
+            extra = namespace(mean).maximum(true.variance - own.variance, 0)
+            scaled = add_variance(scaled.affine(true.mean - mean, 1.0), aleatoric=extra)
+            probabilities = true.probabilities
+        return self.finish(scaled, probabilities)
 
     def scaled(self, features: Features) -> Predictive:
-        """The prediction of the scaled target."""
+        """The calibrated prediction, on the scale that the method saw."""
         return self.correct(self.fitted.predict(features))
-
-    def scaled_folds(self, features: Features) -> list[Predictive]:
-        """Each fold's prediction of the scaled target."""
-        return [self.correct(raw) for raw in self.fitted.predict_folds(features)]
 
     def correct(self, raw: Predictive) -> Predictive:
         """Applies the calibration."""
         return self.calibration(raw) if self.calibration else raw
+
+    def finish(self, scaled: Predictive, probabilities: Sequence[Array]) -> Predictive:
+        """From a calibrated prediction and the hurdles' probabilities to the target's values."""
+        prediction = self.target.undo(scaled)
+        if len(self.shapings) == 1:
+            prediction = self.shapings[0](prediction)
+        elif not all(shaping.changes_nothing for shaping in self.shapings):
+            shaped = [s(prediction[:, i : i + 1]) for i, s in enumerate(self.shapings)]
+            prediction = Predictive.concatenate(shaped, axis=1)
+        for hurdle, probability in reversed(list(zip(self.hurdles, probabilities, strict=True))):
+            prediction = PointMass(prediction, hurdle.value + 0 * probability, probability)
+        return prediction
+
+    def _average(self, completed: Features, draws: int) -> Averages:
+        def by_draw(values: Array) -> Array:
+            return values.reshape(values.shape[0] // draws, draws, values.shape[1])
+
+        means, aleatoric, epistemic = map(by_draw, self.scaled(completed).moments())
+        variance = (aleatoric + epistemic).mean(1) + means.var(1, ddof=1)
+        probabilities = [by_draw(hurdle.probability(completed)).mean(1) for hurdle in self.hurdles]
+        return Averages(means.mean(1), variance, probabilities)
+
+
+@record("jaxuq.Predictor")
+class Predictor:
+    """All outputs. The first block is the one with the most rows."""
+
+    blocks: tuple[Block, ...]
+
+    @property
+    def outputs(self) -> int:
+        """How many there are."""
+        return sum(len(block.outputs) for block in self.blocks)
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether training rows can be read from it."""
+        nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, Fitted))
+        return any(node.holds_rows for node in nodes if isinstance(node, Fitted))
+
+    def predict(self, features: Features, completions: Completions | None = None) -> Predictive:
+        """The prediction [n, outputs]."""
+        return self.join([block.predict(features, completions) for block in self.blocks])
+
+    def predict_folds(self, features: Features) -> list[Predictive]:
+        """Each fold's prediction [n, outputs]."""
+        by_block = []
+        for block in self.blocks:
+            probabilities = [hurdle.probability(features) for hurdle in block.hurdles]
+            folds = block.fitted.predict_folds(features)
+            by_block.append([block.finish(block.correct(raw), probabilities) for raw in folds])
+        count = max(map(len, by_block))
+        return [self.join([folds[k % len(folds)] for folds in by_block]) for k in range(count)]
+
+    def join(self, by_block: Sequence[Predictive]) -> Predictive:
+        """The blocks' predictions side by side, in the outputs' order."""
+        if len(by_block) == 1:
+            return by_block[0]
+        order = np.argsort([output for block in self.blocks for output in block.outputs])
+        return Predictive.concatenate(by_block, axis=1)[:, order]
+
+    def monitored(self, features: Features, by_fold: bool) -> list[Predictive]:
+        """What the shift check ranks: predictions of the fit that saw the most rows."""
+        block = self.blocks[0]
+        fitted = block.hurdles[0].classifiers[0] if block.hurdles else block.fitted
+        raw = fitted.predict_folds(features) if by_fold else [fitted.predict(features)]
+        return raw if block.hurdles else [block.correct(each) for each in raw]

@@ -37,6 +37,9 @@ def write(file: archive.File, model: Saveable) -> codec.Encoder:
     document: dict[str, Json] = {
         "inputs": columns and [column.name for column in columns],
         "targets": model.targets,
+        "labels": [column.name for column in columns or () if column.kind == "category"],
+        "marks": {column.name: column.decimal for column in columns or () if column.decimal},
+        "missing": columns[0].missing if columns else (),
         "model": encoder.encode(model),
         "networks": [type(network).__name__ for network in encoder.networks],
     }
@@ -80,7 +83,7 @@ def _probe_rows(schema: Schema) -> Features:
 
 
 def _probe(model: Saveable, features: Features) -> dict[str, list[float]]:
-    raw = model.predictor.fitted.predict(features)
+    raw = model.predictor.blocks[0].fitted.predict(features)
     moments = {"means": raw.mean(), "stds": raw.stddev()}
     return {name: np.nan_to_num(values).ravel().tolist() for name, values in moments.items()}
 

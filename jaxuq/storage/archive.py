@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ FORMAT_VERSION = 2
 Json: TypeAlias = Any
 File: TypeAlias = PathLike | IO[bytes]
 _DOCUMENT, _CHECKSUM = "model.json", "sha256"
+_TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|txt|xlsx?|parquet|jsonl|dta|arff|gz)$")
 _SIGNS_OF_DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
     *(LookupError, TypeError, ValueError, AttributeError, AssertionError, SyntaxError),
@@ -93,6 +95,9 @@ def opened(file: File) -> Iterator[Archive]:
         except CannotOpenError:
             raise
         except _SIGNS_OF_DAMAGE as error:
+            hint = (
+                "; the model comes first, then the table" if _TABLE_NAME.search(str(file)) else ""
+            )
             raise ValueError(
-                f"{file} is not a jaxuq model, or is truncated or damaged ({error})"
+                f"{file} is not a jaxuq model, or is truncated or damaged ({error}){hint}"
             ) from error

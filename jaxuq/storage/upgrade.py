@@ -1,10 +1,12 @@
 """Rewrites a version 1 document as version 2, with the constants that version 1 left unsaid."""
 
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from jaxuq.data.imputation import DRAWS, latin_hypercube
 from jaxuq.storage.archive import Json
 
 _INDICATORS = 100
@@ -37,14 +39,23 @@ def from_version_1(
     target = old["target"]["fields"]
     factor = read(str(target["factor"]["array"]))
     _require(np.all(factor > 0), "the target's scale is not positive")
-    predictor = _record(
-        "Predictor",
+    block = _record(
+        "Block",
         fitted=upgrade.fitted(old["method"], old["state"]),
         calibration=_plain(old["calibration"]),
         target=_record("TargetScaling", shift=target["shift"], factor=upgrade.array(factor)),
+        shapings={"tuple": [_record("Shaping")] * len(factor)},
+        hurdles={"tuple": []},
+        outputs={"tuple": list(range(len(factor)))},
     )
+    predictor = _record("Predictor", blocks={"tuple": [block]})
     kept = ("rows", "targets", "scores", "details", "history", "notes", "reference")
-    summary = _record("Summary", flat=target["flat"], **{name: _plain(old[name]) for name in kept})
+    summary = _record(
+        "Summary",
+        flat=target["flat"],
+        support={"tuple": [_record("Support")] * len(factor)},
+        **{name: _plain(old[name]) for name in kept},
+    )
     scores = old["conformal_scores"]
     if scores is not None:
         values = read(str(scores["fields"]["values"]["array"]))
@@ -85,6 +96,7 @@ class _Upgrade:
         _require(mean.shape == shape[-1:], "the inputs' means do not fit their shape")
         _require(std is None or (std.shape == mean.shape and np.all(std > 0)), "a bad input scale")
         category, level, is_indicator, categories = [], list[int](), [], 0
+        level_counts = []
         for column in (node["fields"] for node in columns["tuple"]) if columns else ():
             if column["kind"] == "category":
                 levels = len(column["levels"]["tuple"])
@@ -92,18 +104,20 @@ class _Upgrade:
                 category += [categories] * width
                 level += range(width)
                 categories += 1
+                level_counts.append(min(levels, _INDICATORS))
             else:
                 width = 1 + 2 * len(column["cycles"]["tuple"])
             is_indicator += [column["kind"] == "category"] * width
         indicators = np.array(is_indicator or [False] * shape[-1])
         numbers = np.flatnonzero(~indicators)
         places = np.r_[numbers, np.flatnonzero(indicators), len(mean) + np.arange(len(gaps))]
+        gaps_among_numbers = np.searchsorted(numbers, gaps)
         layout = _record(
             "DenseLayout",
             category=self.array(category, np.int32),
             level=self.array(level, np.int32),
             share=self.array(mean[indicators]),
-            gaps=self.array(np.searchsorted(numbers, gaps), np.int32),
+            gaps=self.array(gaps_among_numbers, np.int32),
             order=self.array(np.argsort(places), np.int32),
             centred=std is not None,
         )
@@ -116,6 +130,9 @@ class _Upgrade:
             layout=layout,
             shape={"tuple": [*shape[:-1], len(numbers) + categories]},
             columns=_plain(columns),
+            imputer=self._imputer(len(numbers), gaps_among_numbers, level_counts)
+            if std is not None and len(shape) == 1
+            else None,
         )
         return schema, (*shape[:-1], shape[-1] + len(gaps))
 
@@ -144,6 +161,22 @@ class _Upgrade:
             missing=self.array(np.zeros(rows.shape, bool)),
             codes=self.array(np.zeros((_PROBE_ROWS, 0), np.int32)),
             layout=_record("DenseLayout", **nothing),
+        )
+
+    def _imputer(self, numbers: int, gaps: np.ndarray, level_counts: list[int]) -> Json:
+        """Version 1 kept only means and scales, so a missing input is an independent normal one."""
+        levels = (np.arange(DRAWS)[:, None] + 0.5) / DRAWS
+        normal = np.vectorize(statistics.NormalDist().inv_cdf)(levels)
+        draws = latin_hypercube(np.c_[np.tile(normal, numbers), levels * np.array(level_counts)])
+        residuals, codes = draws[:, :numbers], draws[:, numbers:]
+        return _record(
+            "Imputer",
+            residuals=self.array(residuals),
+            codes=self.array(codes, np.int32),
+            centre=self.array(np.zeros(numbers)),
+            scale=self.array(np.ones(numbers)),
+            precision=None,
+            learned=self.array(np.isin(np.arange(numbers), gaps)),
         )
 
     def _pool(self, parts: Json) -> Json:

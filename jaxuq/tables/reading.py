@@ -1,11 +1,12 @@
-"""Finds the table in a file, and gives its columns their types."""
+"""Reads a file's table in blocks, and gives its columns their types."""
 
-import collections
 import contextlib
 import itertools
-from collections.abc import Iterator
+import re
+import warnings
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,14 +14,43 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxuq.data import cells
-from jaxuq.errors import check_choice
+from jaxuq.data.conventions import Conventions
+from jaxuq.errors import DataWarning, check_choice, check_count
 from jaxuq.files import PathLike
-from jaxuq.tables import records
+from jaxuq.tables import layout, records, sources, typed_files
 
-MOST_COLUMNS = 20_000
 _BLOCK_CELLS = 1 << 19
+_SAMPLED_CELLS = 300
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_TOTALS = {"total", "totals", "grand total", "sum", "total:"}
+_TWO_READINGS = re.compile(r"\D{0,3}[1-9]\d{0,2}([.,])\d{3}(?![\d.,])")
+_EXACT_INTEGERS = 2.0**53
+
+
+class Options(TypedDict, total=False):
+    """What a file does not show by itself.
+
+    Attributes:
+      sheet: which of a workbook's sheets, if several hold tables.
+      header: whether the first row names the columns; by default, unless it looks like data.
+        Columns without names are called 1, 2, 3 and so on.
+      delimiter: one character, "tab" or "space".
+      skip_rows: how many lines to skip at the top.
+      decimal: "." or ",".
+      dates: "day_first" or "month_first".
+      missing: further marks for a missing value, such as "-200" or "***".
+      text: columns to keep as they are spelled, though they may look like numbers.
+      usual_marks: the decimal mark, by column, for when the file does not show one.
+    """
+
+    sheet: str | None
+    header: bool | None
+    delimiter: str | None
+    skip_rows: int
+    decimal: str | None
+    dates: str | None
+    missing: Sequence[str | float]
+    text: Sequence[str]
+    usual_marks: Mapping[str, str]
 
 
 class Block(NamedTuple):
@@ -30,119 +60,84 @@ class Block(NamedTuple):
     typed: pd.DataFrame
 
 
-def read(path: PathLike, **options: Any) -> pd.DataFrame:
-    """Reads delimited text, Excel or Parquet, whole; `options` are those of `blocks`."""
-    return pd.concat([block.typed for block in blocks(path, **options)]).infer_objects()
+def read(path: PathLike, **options: Unpack[Options]) -> pd.DataFrame:
+    """Reads a whole table; see `blocks`."""
+    return join(blocks(path, **options))
 
 
-def blocks(
-    path: PathLike,
-    *,
-    sheet: str | None = None,
-    header: bool | None = None,
-    decimal: str | None = None,
-    dates: str | None = None,
-) -> Iterator[Block]:
-    """Reads a table in blocks of bounded size. Blank rows and titles above it are skipped.
+def join(parts: Iterable[Block]) -> pd.DataFrame:
+    """The typed rows of some blocks, as one frame."""
+    frames = [block.typed for block in parts]
+    return Conventions.of(frames[0]).attach(pd.concat(frames).infer_objects())
 
-    Args:
-      path: the file; its content tells its kind.
-      sheet: which of a workbook's sheets, if several hold tables.
-      header: whether the first row names the columns; by default, unless it looks like data.
-        Columns without names are called 1, 2, 3 and so on.
-      decimal: "." or ",", where the numbers do not show it.
-      dates: "day_first" or "month_first", where the dates do not show it.
+
+def blocks(path: PathLike, **options: Unpack[Options]) -> Generator[Block, None, None]:
+    """Reads a table in blocks of bounded size. Titles, units and footnotes are skipped.
+
+    The content tells the kind: delimited text, Excel, Parquet, JSON lines, Stata or ARFF, each
+    plain or compressed. The path "-" is standard input.
     """
-    path = Path(path)
-    check_choice("decimal mark", decimal or ".", (".", ","))
-    check_choice("date order", dates or "day_first", ("day_first", "month_first"))
-    if path.is_fifo() or path.is_char_device():
-        raise ValueError(f"{path} is a stream; save the table to a file first")
-    with path.open("rb") as file:
-        magic = file.read(4)
-    with contextlib.ExitStack() as stack:
-        if magic == b"PAR1":
-            yield from _parquet(path)
-            return
-        if magic in _WORKBOOKS:
-            lines, delimiter = records.from_workbook(path, sheet), None
+    for name in options:
+        check_choice("option", name, Options.__annotations__)
+    check_choice("decimal mark", options.get("decimal") or ".", (".", ","))
+    check_choice("date order", options.get("dates") or "day_first", ("day_first", "month_first"))
+    check_count("skip_rows", options.get("skip_rows", 0), minimum=0)
+    given = options.get("missing", ())
+    missing = [str(mark).strip() for mark in ([given] if np.isscalar(given) else given)]
+    dates = options.get("dates")
+    conventions = Conventions({}, [], None, dates == "day_first" if dates else None, missing)
+    with sources.plain_file(path) as plain:
+        if kind := typed_files.kind_of(plain):
+            for frame in typed_files.frames(plain, kind, str(path), _BLOCK_CELLS):
+                columns = (_dated(cells.without(c, missing), dates) for _, c in frame.items())
+                yield Block(frame, conventions.attach(pd.concat(columns, axis=1)))
         else:
-            lines, delimiter = stack.enter_context(records.from_text(path))
-        filled = (line for line in lines if any(map(str.strip, line[1])))
-        head = list(itertools.islice(filled, records.SAMPLE_LINES))
-        if not head:
-            raise ValueError(f"{path} is empty")
-        names, start = _find_header([record for _, record in head], header)
-        rows, marks = itertools.chain(head[start:], filled), None
-        size = max(records.SAMPLE_LINES, _BLOCK_CELLS // len(names))
+            yield from _from_records(plain, str(path), options, conventions)
+
+
+def _from_records(
+    plain: Path, name: str, options: Options, conventions: Conventions
+) -> Iterator[Block]:
+    with contextlib.ExitStack() as stack:
+        with plain.open("rb") as file:
+            is_workbook = file.read(4) in _WORKBOOKS
+        skip, delimiter = options.get("skip_rows", 0), None
+        if is_workbook:
+            lines = records.from_workbook(plain, name, options.get("sheet"), skip)
+        else:
+            text = records.from_text(plain, name, options.get("delimiter"), skip)
+            lines, delimiter = stack.enter_context(text)
+        filled = layout.filled(lines, _note)
+        sample = list(itertools.islice(filled, records.SAMPLE_LINES))
+        if not sample:
+            raise ValueError(f"{name} is empty")
+        blanked = [
+            (n, [c if c.strip() not in conventions.missing else "NA" for c in r]) for n, r in sample
+        ]
+        names, start = layout.find_head(blanked, options.get("header"), delimiter == " ", _note)
+        rows = layout.without_footer(
+            itertools.chain(sample[start:], filled), len(names), delimiter == " ", _note
+        )
+        if delimiter == " ":
+            rows = layout.without_remarks(rows, len(names), _note)
+        size, marks = max(records.SAMPLE_LINES, _BLOCK_CELLS // len(names)), None
+        as_text = {cells.name_key(column) for column in options.get("text", ())}
         while (part := list(itertools.islice(rows, size))) or marks is None:
             written = _frame(part, names, ragged=delimiter == " ")
-            marks = marks or _decimal_marks(written, decimal, delimiter)
-            columns = (written.iloc[:, i] for i in range(written.shape[1]))
-            typed = [_typed(c, mark, dates) for c, mark in zip(columns, marks, strict=True)]
-            yield Block(written, pd.concat(typed, axis=1))
+            if marks is None:
+                marks, conventions = _decimal_marks(written, options, delimiter, conventions)
+            typed = []
+            for number, mark in enumerate(marks):
+                column = cells.without(written.iloc[:, number], conventions.missing, mark)
+                if cells.name_key(column.name) in as_text:
+                    typed.append(column.fillna("").str.strip().astype(object))
+                else:
+                    typed.append(_typed(column.fillna(""), mark, options.get("dates")))
+            yield Block(written, conventions.attach(pd.concat(typed, axis=1)))
 
 
-def _parquet(path: Path) -> Iterator[Block]:
-    import pyarrow.parquet
-
-    try:
-        file = pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-        size, start = max(1, _BLOCK_CELLS // max(1, len(file.schema_arrow))), 1
-        batches = file.iter_batches(size) if file.metadata.num_rows else [file.read()]
-        for batch in batches:
-            frame = batch.to_pandas()
-            frame = frame.reset_index(drop=not any(frame.index.names))
-            frame.index = pd.RangeIndex(start, start := start + len(frame))
-            yield Block(frame, frame)
-    except pa.ArrowException as error:
-        raise ValueError(f"{path} is not a readable Parquet file ({error})") from None
-
-
-def _find_header(head: list[list[str]], header: bool | None) -> tuple[list[str | None], int]:
-    """The columns' names (None for a blank margin), and how many records precede the data."""
-    counts = [sum(bool(cell.strip()) for cell in record) for record in head]
-    usual = collections.Counter(reversed(counts)).most_common(1)[0][0]
-    first = next(i for i, count in enumerate(counts) if count >= min(usual, max(2, 0.6 * usual)))
-    # A line such as "Exported:,2024-01-31" gives way to a fuller header below it.
-    for later in range(first + 1, min(first + 6, len(head) - 1)):
-        fuller = counts[first] < usual <= counts[later]
-        if fuller and _is_header(head[later], head[later + 1 :], surely=True):
-            first = later
-    top, body = head[first], head[first + 1 :]
-    named = _is_header(top, body) if header is None else header
-    width = len(top) if named else max(map(len, head[first:]))
-    if width > MOST_COLUMNS:
-        raise ValueError(f"the table has {width:,} columns; the limit is {MOST_COLUMNS:,}")
-    # R leaves the column of row names out of the header.
-    longer = named and body and all(len(r) == width + 1 and r[-1].strip() for r in body)
-    if longer and all(record[0].strip() == str(row) for row, record in enumerate(body, start=1)):
-        top, width = ["", *top], width + 1
-    names: list[str | None] = []
-    for i in range(width):
-        given = top[i].strip() if named else ""
-        used = any(i < len(record) and record[i].strip() for record in head[first:])
-        number = str(sum(name is not None for name in names) + 1)
-        names.append(given or (None if not used else f"Unnamed: {i}" if named else number))
-    return names, first + named
-
-
-def _is_header(top: list[str], body: list[list[str]], surely: bool = False) -> bool:
-    """Whether words stand above numbers; in a table of words alone, unless `surely`."""
-    above = [
-        _is_value(cell)
-        for i, cell in enumerate(top[:200])
-        if cell.strip() and any(i < len(r) and r[i].strip() and _is_value(r[i]) for r in body[:5])
-    ]
-    if surely:
-        return bool(above) and not any(above)
-    if top[:2] == ["0", "1"] and top == [str(i) for i in range(len(top))]:  # As pandas writes.
-        return True
-    return not all(above) if above else not all(map(_is_value, top[:200]))
-
-
-def _is_value(cell: str) -> bool:
-    return cells.number(cell) is not None or cells.number(cell, ",") is not None
+def _note(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)
 
 
 def _frame(part: list[records.Record], names: list[str | None], ragged: bool) -> pd.DataFrame:
@@ -152,13 +147,10 @@ def _frame(part: list[records.Record], names: list[str | None], ragged: bool) ->
         if len(record) != width:
             if "".join(record[width:]).strip() or (ragged and len(record) < width):
                 raise ValueError(
-                    f"line {line} has {len(record)} cells, but the table has {width} columns"
+                    f"line {line} has {len(record)} cells, but the table has {width} columns; if "
+                    "it was split or started wrongly, give --delimiter or --skip_rows"
                 )
             record[:] = (record + [""] * width)[:width]
-    ends_in_total = part and next(filter(None, map(str.strip, part[-1][1]))).casefold() in _TOTALS
-    above = part[-records.SAMPLE_LINES : -1]
-    if ends_in_total and not any(record[0].strip().casefold() in _TOTALS for _, record in above):
-        raise ValueError(f"line {part[-1][0]} holds totals, not a row of data; remove it")
     flat = pa.array(list(itertools.chain.from_iterable(r for _, r in part)), pa.string())
     columns, index = [], pd.Index([line for line, _ in part], name="line", dtype=int)
     for i, name in enumerate(names):
@@ -172,14 +164,32 @@ def _frame(part: list[records.Record], names: list[str | None], ragged: bool) ->
     return pd.concat(columns, axis=1)
 
 
-def _decimal_marks(written: pd.DataFrame, given: str | None, delimiter: str | None) -> list[str]:
-    """Each column's mark: from its own cells, or else from the other columns'."""
-    if given:
-        return [given] * written.shape[1]
-    own = [cells.decimal_mark(column.unique()[:300].tolist()) for _, column in written.items()]
+def _decimal_marks(
+    written: pd.DataFrame, options: Options, delimiter: str | None, conventions: Conventions
+) -> tuple[list[str], Conventions]:
+    """Each column's mark: as given, from its own cells, from the other columns', or as usual."""
+    given, names = options.get("decimal"), list(map(str, written.columns))
+    samples = [column.unique()[:_SAMPLED_CELLS].tolist() for _, column in written.items()]
+    as_text = set(map(cells.name_key, options.get("text", ())))
+    samples = [
+        [] if cells.name_key(n) in as_text else s for n, s in zip(names, samples, strict=True)
+    ]
+    own = [given or cells.decimal_mark(sample) for sample in samples]
     shown = {mark for mark in own if mark in (".", ",")}
-    usual = shown.pop() if len(shown) == 1 else "." if delimiter == "," and not shown else None
-    return [mark if mark in (".", ",") else usual or mark or "." for mark in own]
+    shared = next(iter(shown)) if len(shown) == 1 else None
+    fallback = "." if delimiter == "," and not shown else None
+    # A workbook's numbers have no mark; only its text does.
+    trained = {cells.name_key(k): v for k, v in options.get("usual_marks", {}).items() if delimiter}
+    marks, noted, guessed = [], {}, []
+    for name, sample, mark in zip(names, samples, own, strict=True):
+        evident = mark if mark in (".", ",") else shared
+        marks.append(evident or trained.get(cells.name_key(name)) or fallback or mark or ".")
+        separators = {match[1] for match in map(_TWO_READINGS.match, sample) if match}
+        if delimiter and marks[-1] != "?" and (mark or separators):
+            noted[name] = marks[-1]
+        if not given and separators - {evident}:
+            guessed.append(name)
+    return marks, conventions._replace(marks=noted, guessed=guessed, usual_mark=shared or fallback)
 
 
 def _typed(column: pd.Series, decimal: str, dates: str | None) -> pd.Series:
@@ -190,15 +200,23 @@ def _typed(column: pd.Series, decimal: str, dates: str | None) -> pd.Series:
             plain = pc.replace_substring(text, ",", ".") if decimal == "," else text
             blanked = pc.if_else(pc.equal(plain, ""), None, plain)
             values = pc.cast(blanked, pa.float64()).to_numpy(zero_copy_only=False)
+            is_long = (np.abs(values) >= _EXACT_INTEGERS).any()
+            if is_long and pc.all(pc.utf8_is_digit(blanked)).as_py():  # Codes keep their digits.
+                return column.astype(object)
             return pd.Series(values, column.index, name=column.name)
     column = column.astype(object)
     sample, stray = cells.numbers(column.head(2_000), decimal)
     if stray.sum() > (~np.isnan(sample)).sum():
-        if dates and cells.holds_dates(column):
-            return cells.moments(column, dates == "day_first")
-        return column.str.strip()
+        return _dated(column.str.strip(), dates)
     values, stray = cells.numbers(column, decimal)
     typed = pd.Series(values, column.index, name=column.name)
     # "None" is a missing number in a column of numbers, but a label in a block without any.
     keep = stray | (np.isnan(values) & (np.isnan(values).all() or stray.any()))
     return typed.astype(object).where(~keep, column) if keep.any() else typed
+
+
+def _dated(column: pd.Series, dates: str | None) -> pd.Series:
+    """Text as timestamps, where an option has given the order of day and month."""
+    if not dates or column.dtype.kind not in "OU" or cells.holds_clock_times(column):
+        return column
+    return cells.moments(column, dates == "day_first") if cells.holds_dates(column) else column

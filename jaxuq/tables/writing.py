@@ -1,7 +1,7 @@
 """CSV output in which no cell is a live formula."""
 
 import re
-from typing import Any, TextIO
+from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -25,7 +25,7 @@ def write_csv(frame: pd.DataFrame, file: TextIO, *, header: bool = True) -> None
         file.write("\n".join(lines.to_pylist()) + "\n")
 
 
-def _column(column: pd.Series) -> Any:
+def _column(column: pd.Series) -> pa.Array:
     if column.dtype.kind in "iuf":
         return pc.cast(pa.array(column, from_pandas=True), pa.string()).fill_null("")
     if not isinstance(column.dtype, pd.ArrowDtype):

@@ -60,6 +60,7 @@ class Trainer:
         mask_fill: bool,
         runtime: Runtime,
     ) -> None:
+        devices.check_not_forked()
         self._runtime = runtime
         self._batches = [Batches(run.rows, batch_size, run.seed, mask_fill) for run in runs]
         rows = len(data.y)

@@ -78,4 +78,6 @@ class KernelRidge(KernelMethod):
         inverse = 1 / np.maximum(eigenvalues[:, None] + alphas, 1e-12)
         errors = basis @ (inverse * (basis.T @ (root * y))[:, None]) / (basis**2 @ inverse)
         losses = (errors**2).mean(0)
-        return losses.min(), alphas[losses.argmin()]
+        # In float32, so that rounding does not decide between choices that fit equally well.
+        losses = losses.astype(np.float32)
+        return float(losses.min()), alphas[losses.argmin()]

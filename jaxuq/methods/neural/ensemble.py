@@ -83,6 +83,9 @@ class Ensemble(Method[Members]):
     def stages(self, task: Task) -> Iterator[Fit[Members]]:
         return self._all().stages(task)
 
+    def classifier(self) -> Neural:
+        return self.member.classifier()
+
     def fold_count(self, rows: int, calibrate: bool) -> int:
         return self.member.fold_count(rows, calibrate)
 

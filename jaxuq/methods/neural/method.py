@@ -102,6 +102,10 @@ class Neural(Method[Members]):
         label = type(self).__name__
         return Plan(label, objective, self.training, self.members, values, self.predict)
 
+    def classifier(self) -> "Neural":
+        head = likelihoods.Bernoulli()
+        return Neural(likelihood=head, network=self.network, training=self.training)
+
     def fold_count(self, rows: int, calibrate: bool) -> int:
         sweeps = any(len(values) > 1 for values in self.candidates().values())
         if not (calibrate or sweeps or self.training.epochs is None):
