@@ -18,7 +18,7 @@ _LARGEST_SHARE = 0.02
 _FEW_ROWS = 10  # Fewer cannot show where 90% ends.
 _LEAST_SCALE = 1e-7  # Of a standardised target; float32 networks cannot resolve less.
 _COVERAGE_BAND = (0.885, 0.91)
-_LEAST_STRETCH = 0.1
+_LEAST_STRETCH, _CLEARLY_TOO_WIDE = 0.1, 0.97
 _STRETCH_ROUNDS = 3  # A mixture's intervals widen less than its components do.
 _TAIL_UNIT = 0.1  # The search works best when its values are of one size.
 _PRIORS = {
@@ -61,6 +61,7 @@ class Calibration:
       floor: a noise scale added in quadrature, which gives noise to methods that have none.
       tail: added to each component's 1 / degrees of freedom.
       stretch: a last factor on every component's scale, which sets the coverage.
+      contraction: a factor on the whole distribution, modes included, about its mean; or None.
       df_range: the degrees of freedom stay within it.
     """
 
@@ -69,13 +70,18 @@ class Calibration:
     floor: Numeric
     tail: Numeric
     stretch: Numeric = 1.0
+    contraction: Numeric | None = None
     df_range: tuple[float, float] = static(default=(3.0, 1e6))
 
     def __call__(self, raw: Predictive) -> Predictive:
         """The corrected prediction."""
         fields = (self.aleatoric, self.epistemic, self.floor, self.tail, self.stretch)
         spread = raw.spread_members(as_rank(self.epistemic, raw.ndim))
-        return spread.map_components(self._correct, *(as_rank(f, raw.ndim) for f in fields))
+        corrected = spread.map_components(self._correct, *(as_rank(f, raw.ndim) for f in fields))
+        if self.contraction is None:
+            return corrected
+        factor = as_rank(self.contraction, raw.ndim)
+        return corrected.affine((1 - factor) * corrected.mean(), factor)
 
     def _correct(
         self,
@@ -101,6 +107,8 @@ class Calibration:
 def fit(held_out: HeldOut) -> Calibration:
     """Maximises the likelihood under weak priors, then nudges 90% intervals to cover 90%."""
     outputs = [_fit_output(output) for output in held_out.thinned().outputs()]
+    if any(output.contraction for output in outputs):
+        outputs = [dataclasses.replace(o, contraction=o.contraction or 1.0) for o in outputs]
     return jax.tree.map(lambda *values: np.array(values, float), *outputs)
 
 
@@ -160,13 +168,17 @@ def _fit_output(held_out: HeldOut) -> Calibration:
     def log_likelihood(values: dict[str, float]) -> float:
         return float(weight @ decode(values)(raw).log_prob(y))
 
-    best = decode(maximize_posterior(log_likelihood, priors, len(y)))
+    best = likeliest = decode(maximize_posterior(log_likelihood, priors, len(y)))
     for _ in range(1 if isinstance(raw, LocationScale) else _STRETCH_ROUNDS):
         step = coverage_stretch(HeldOut(best(raw), y, weight))
         best = dataclasses.replace(best, stretch=max(float(best.stretch) * step, _LEAST_STRETCH))
         if step == 1:
-            break
-    return best
+            return best
+    # Where the modes lie too far apart, no scale is small enough.
+    if coverage_stretch(HeldOut(best(raw), y, weight)) >= _CLEARLY_TOO_WIDE:
+        return best
+    contraction = coverage_stretch(HeldOut(likeliest(raw), y, weight))
+    return dataclasses.replace(likeliest, contraction=contraction)
 
 
 def coverage_stretch(held_out: HeldOut) -> float:

@@ -28,6 +28,8 @@ def recipe(epochs=60, **settings):
 def quick(name, epochs=60, **settings):
     if name in NEURAL:
         return methods.get(name, **({"network": NETWORK, "training": recipe(epochs)} | settings))
+    if name == "neighbors":
+        return methods.Neighbors(8, training=Training(batch_size=160, max_steps=150), **settings)
     small = {"auto": {"effort": 0.05}, "sparse_gp": {"inducing": 60}}
     return methods.get(name, **small.get(name, {}), **settings)
 

@@ -162,7 +162,10 @@ def test_long_codes_keep_their_digits(run):
 def test_what_training_read_holds_for_later_files(run, tmp_path):
     rows = [f"{v},{v % 7};{'1.1' if v % 2 else '1.10'};{v + 500 * (v % 2)}" for v in range(10, 90)]
     (tmp_path / "t.csv").write_text("\n".join(["size;kind;y", "?!;1.1;550", *rows]))
-    run("fit t.csv --target=y --out=d.jaxuq --method=linear --categorical=kind --missing=?!")
+    run(
+        "fit t.csv --target=y --out=d.jaxuq --method=linear --categorical=kind --missing=?!"
+        " --support=real"
+    )
     (tmp_path / "new.csv").write_text("size;kind\n1.250;1.10\n?!;1.1\n")
     found = pd.read_csv(io.StringIO(run("predict d.jaxuq new.csv").out))["mean"]
     np.testing.assert_allclose(found, [1250, 550], rtol=0.05)

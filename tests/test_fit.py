@@ -89,7 +89,7 @@ def test_a_last_batch_of_one():
 @pytest.mark.parametrize("name", ["log_std", "gp"])
 def test_units_and_offsets_change_nothing(name):
     plain = fitted(name).predict(NEW)
-    scaled = jaxuq.fit(X, 1000 * Y + 5000, quick(name)).predict(NEW)
+    scaled = jaxuq.fit(X, 1000 * Y + 5000, quick(name), support="real").predict(NEW)
     np.testing.assert_allclose(scaled.stddev(), 1000 * plain.stddev(), rtol=0.01)
     expected = metrics.nll(plain, NEW_Y) + np.log(1000)
     assert metrics.nll(scaled, 1000 * NEW_Y + 5000) == pytest.approx(expected, abs=0.01)

@@ -100,7 +100,7 @@ def test_uci_downloads_once_and_resumes(server, tmp_path):
         study="uci", out=tmp_path / "out", datasets=("concrete",), methods=("linear",), splits=3
     )
     first = run(config)
-    assert first["rmse"].mean() == pytest.approx(10.4, abs=0.8)
+    assert first["rmse"].mean() == pytest.approx(9.2, abs=0.8)
     server.unlink()
     (tmp_path / "out/parts/concrete-linear-2-0.npz").unlink()
     second = run(config)

@@ -169,7 +169,7 @@ def test_soap_beats_adam_on_a_badly_conditioned_problem():
     assert final_loss(optimizers.soap(weight_decay=0)) < 0.5 * adam
 
 
-@pytest.mark.parametrize("name", [*(n for n in NEURAL if n != "ensemble"), "auto"])
+@pytest.mark.parametrize("name", [*(n for n in NEURAL if n != "ensemble"), "neighbors", "auto"])
 def test_training_lowers_for_accelerators(name):
     """Ensembles train their member's program, and auto the default optimiser's."""
     parts = dict(methods.Auto().stack(99, 3).parts)

@@ -29,6 +29,13 @@ def fit(config: configs.Fit) -> None:
     )
     model.save(config.out)
     print(f"Fitted {config.method} to {model.rows:,} rows; saved it as {config.out}.")
+    if model.holds_rows:
+        hint = " --nokeep_rows leaves them out." if config.method == "auto" else ""
+        print(f"The file holds training rows, so share it as you would the table.{hint}")
+    elif model.cross_fit:
+        print("The file holds targets of training rows, but none of their inputs.")
+    else:
+        print("The file holds no training row.")
     for kind in ("number", "flag", "date", "category"):
         if names := [column.name for column in model.columns or () if column.kind == kind]:
             more = f" and {len(names) - 30:,} more" if len(names) > 30 else ""

@@ -39,6 +39,9 @@ class _Learning(_Reading):
     time_column: str | None = flag(None, "The same, by this column.")
     support: str | None = flag(None, "real, positive, count or LOW,HIGH; inferred by default.")
     effort: float = flag(1.0, "For auto: more trades time for quality.")
+    keep_rows: bool = flag(
+        True, "For auto: --nokeep_rows gives a model that holds no training row."
+    )
     seed: int = flag(0, "One seed gives one result.")
 
     def __post_init__(self) -> None:
@@ -59,7 +62,8 @@ class _Learning(_Reading):
         return low, high
 
     def build(self, name: str) -> Any:
-        return methods.get(name, **({"effort": self.effort} if name == "auto" else {}))
+        own = {"effort": self.effort, "keep_rows": self.keep_rows} if name == "auto" else {}
+        return methods.get(name, **own)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,6 +77,8 @@ class Fit(_Learning):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("method", self.method, methods.NAMES)
+        if not self.keep_rows and self.method != "auto":
+            raise ValueError("--nokeep_rows applies only to --method=auto")
         _check_output(self.out, self.table)
 
 

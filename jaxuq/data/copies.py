@@ -42,15 +42,21 @@ def are_chance(table: np.ndarray, y: np.ndarray, first: np.ndarray, counts: np.n
     sample, observed = first[:_SAMPLED_ROWS], _pairs(counts)
     all_pairs = max(1.0, _pairs(np.array([len(sample)])))
     # Where equal inputs often come with another of the target's few values, inputs simply recur.
-    agreement = observed / _tied_pairs(fingerprint(table, y[:, :0]))
     by_chance = _tied_pairs(fingerprint(y[sample], y[sample, :0])) / all_pairs
-    if agreement <= min(_MOST_AGREEMENT, _DEPENDENCE * by_chance):
+    if observed / _tied_pairs(fingerprint(table, y[:, :0])) <= min(
+        _MOST_AGREEMENT, _DEPENDENCE * by_chance
+    ):
         return True
     expected = _DEPENDENCE * _pairs(np.array([rows])) * by_chance
     for column in table[sample].reshape(len(sample), -1).T:
         if (expected := expected * _tied_pairs(column) / all_pairs) < observed:
             return False
     return True
+
+
+def agreement(table: np.ndarray, y: np.ndarray, counts: np.ndarray) -> float:
+    """Among pairs of rows with equal inputs, the share with equal targets; by Laplace's rule."""
+    return (_pairs(counts) + 1) / (_tied_pairs(fingerprint(table, y[:, :0])) + 2)
 
 
 def _pairs(counts: np.ndarray) -> float:
@@ -70,18 +76,24 @@ class Fingerprints:
       hashes: sorted.
       complete: whether no row is left out.
       repeats: the share of fresh rows that may equal a training row by chance.
+      agreement: where some rows, but not most, have true copies: see `agreement`. Otherwise 0.
     """
 
     hashes: np.ndarray
     complete: bool
     repeats: float
+    agreement: float = 0.0
 
     @classmethod
-    def of(cls, distinct: np.ndarray, counts: np.ndarray, by_chance: bool) -> "Fingerprints":
-        """From the sorted distinct hashes, and how often each occurs."""
+    def of(
+        cls, distinct: np.ndarray, counts: np.ndarray, agreement: float | None
+    ) -> "Fingerprints":
+        """From sorted distinct hashes and their counts; `agreement` is None for chance repeats."""
         repeats = float(counts[counts > 1].sum() / counts.sum())
-        repeats = repeats if by_chance else min(repeats, _MOST_NATURAL_COPIES)
-        return cls(distinct[:_KEPT_FINGERPRINTS], len(distinct) <= _KEPT_FINGERPRINTS, repeats)
+        kept, complete = distinct[:_KEPT_FINGERPRINTS], len(distinct) <= _KEPT_FINGERPRINTS
+        if agreement is not None and repeats > _MOST_NATURAL_COPIES:
+            return cls(kept, complete, _MOST_NATURAL_COPIES)
+        return cls(kept, complete, repeats, agreement or 0.0)
 
     def check_new(self, table: np.ndarray, y: np.ndarray) -> None:
         """Raises a ValueError if more of these rows trained the model than chance allows."""

@@ -169,7 +169,9 @@ def with_copies_together(
         copies.fingerprint(table, y), return_index=True, return_inverse=True, return_counts=True
     )
     by_chance = len(first) == len(y) or copies.are_chance(table, y, first, counts)
-    fingerprints = Fingerprints.of(distinct, counts, by_chance)
+    fingerprints = Fingerprints.of(
+        distinct, counts, None if by_chance else copies.agreement(table, y, counts)
+    )
     if by_chance:
         return checked, table, fingerprints
     if not merge:

@@ -123,11 +123,19 @@ class Completions(NamedTuple):
                 whole[rows] = part
             return replaced
 
-        def from_draws() -> T:
-            new = average(self.features(slice(None)), self.draws)
-            return jax.tree.map(lambda a, b: jnp.where(self.incomplete[:, None], a, b), new, own)
+        # The change counts as a constant, which spares compiling its derivative.
+        fixed = jax.lax.stop_gradient(own)
 
-        return jax.lax.cond(_any(self.incomplete), from_draws, lambda: own)
+        def change() -> T:
+            new = average(self.features(slice(None)), self.draws)
+            return jax.tree.map(
+                lambda a, b: jnp.where(self.incomplete[:, None], a - b, 0), new, fixed
+            )
+
+        changes = jax.lax.cond(
+            _any(self.incomplete), change, lambda: jax.tree.map(jnp.zeros_like, fixed)
+        )
+        return jax.tree.map(jnp.add, own, changes)
 
 
 @jax.custom_batching.custom_vmap

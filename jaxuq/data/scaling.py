@@ -141,7 +141,7 @@ def _log_like(x: Array, guide: np.ndarray) -> tuple[np.ndarray | None, np.ndarra
     first, third = _quantiles(x, [0.25, 0.75])
     origin, unit, curves = np.full(x.shape[1], np.nan), np.ones(x.shape[1]), {}
     heavy = np.isfinite(plain.std) & (plain.std > _HEAVY_TAIL * (third - first) / 1.349)
-    for number in np.flatnonzero(heavy):
+    for number in np.flatnonzero(heavy).tolist():
         known = x[~np.isnan(x[:, number]), number]
         distinct = np.unique(known)
         if len(distinct) < _LEAST_DISTINCT:

@@ -105,6 +105,9 @@ class Schema:
         if not isinstance(incomplete, jax.core.Tracer) and not incomplete.any():
             return None
 
+        if xp is not np:
+            numbers = jax.lax.stop_gradient(numbers)
+
         def complete(some: np.ndarray | slice) -> Features:
             return self._features(*imputer.complete(numbers[some], missing[some], codes[some]))
 

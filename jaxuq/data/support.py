@@ -18,6 +18,7 @@ _LARGEST_COUNT = 1_000  # Of the median. Larger whole numbers, such as prices, a
 _CLOSED_END_SHARE = 0.01  # A largest value that is this common is the end of its scale.
 _PILE_ROWS, _PILE_SHARE, _PILE_RATIO = 5, 0.01, 3  # The ratio is to the ties of a usual value.
 _NEAR_HUNDRED = 0.02  # The share of rows above 95 that marks a percentage.
+_APART_SHARE = 0.03
 _DOMINANT_SHARE = 0.4  # An end of a discrete scale that is this common gets a model of its own.
 
 
@@ -133,12 +134,16 @@ def _with_masses(support: Support, y: np.ndarray, may_bound: bool) -> Support:
             support = dataclasses.replace(support, high=high)
         ends = [end for end in (support.low, support.high) if count_of.get(end, 0) > 0]
         commonest = sorted(ends, key=count_of.__getitem__)[-1:]
-        is_apart = len(distinct) > _MOST_LISTED
+
+        def is_apart(end: float) -> bool:
+            """Whether it is far more common than the value next to it."""
+            neighbour = counts[1] if end == low else counts[-2]
+            return count_of[end] >= max(_PILE_RATIO * neighbour, _PILE_ROWS, _APART_SHARE * len(y))
+
         piles = [
             end
             for end in ends
-            if (end in commonest and count_of[end] >= _DOMINANT_SHARE * len(y))
-            or (is_apart and end in piles)
+            if (end in commonest and count_of[end] >= _DOMINANT_SHARE * len(y)) or is_apart(end)
         ]
     elif may_bound:
         support = dataclasses.replace(

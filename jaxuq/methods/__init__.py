@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jaxuq.methods.neural.inference import Inference, SingleFit
     from jaxuq.methods.neural.last_layer import LastLayerLaplace, Leverage
     from jaxuq.methods.neural.method import Neural
+    from jaxuq.methods.neural.neighbors import Neighbors
     from jaxuq.methods.neural.presets import (
         PPO,
         Evidential,
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
         Point,
         StudentT,
     )
+    from jaxuq.methods.ranked import Ranked
+    from jaxuq.methods.regressor import Regressor
     from jaxuq.methods.stack import Stack
 
 _CLASSES_BY_FILE = {
@@ -50,6 +53,9 @@ _CLASSES_BY_FILE = {
         "Point",
         "StudentT",
     ],
+    "neural.neighbors": ["Neighbors"],
+    "ranked": ["Ranked"],
+    "regressor": ["Regressor"],
     "stack": ["Stack"],
 }
 _FILES = {name: file for file, names in _CLASSES_BY_FILE.items() for name in names}
@@ -65,6 +71,7 @@ _PRESETS: dict[str, tuple[str, dict[str, str]]] = {
     "ppo": ("PPO", {}),
     "ensemble": ("Ensemble", {}),
     "laplace": ("Laplace", {}),
+    "neighbors": ("Neighbors", {}),
     "linear": ("Linear", {}),
     "gp": ("GP", {}),
     "sparse_gp": ("SparseGP", {}),
@@ -89,8 +96,11 @@ __all__ = [
     "Linear",
     "MCDropout",
     "Method",
+    "Neighbors",
     "Neural",
     "Point",
+    "Ranked",
+    "Regressor",
     "SingleFit",
     "SparseGP",
     "Stack",
@@ -104,8 +114,11 @@ def get(method: "str | Method[Any]", **settings: object) -> "Method[Any]":
     """The method of this name, with any further settings; a method object passes through.
 
     A registered likelihood's name gives a `Neural` with it, and a registered kernel's a `GP`.
+    A scikit-learn regressor gives a `Regressor`.
     """
     if not isinstance(method, str):
+        if hasattr(method, "get_params") and not isinstance(method, type):
+            return _load("Regressor")(method)
         if not isinstance(method, _load("Method")):
             raise TypeError(f"method must be a name or an object like GP(), called; got {method!r}")
         method.check()

@@ -1,4 +1,4 @@
-"""The default: a stack of varied networks, Gaussian processes and a linear model."""
+"""The default: a stack of varied networks, neighbours, Gaussian processes and a linear model."""
 
 import dataclasses
 import math
@@ -10,8 +10,11 @@ from jaxuq import kernels
 from jaxuq.errors import check_positive
 from jaxuq.methods.base import Fit, Task
 from jaxuq.methods.kernel.gp import GP
+from jaxuq.methods.kernel.sparse_gp import SparseGP
 from jaxuq.methods.linear import Linear
+from jaxuq.methods.neural.neighbors import Neighbors
 from jaxuq.methods.neural.presets import StudentT
+from jaxuq.methods.ranked import Ranked
 from jaxuq.methods.stack import Part, Pool, PoolMethod, Stack
 from jaxuq.networks import ACTIVATIONS, MLP
 from jaxuq.registry import register
@@ -32,8 +35,13 @@ class NetworkSettings(NamedTuple):
 class Settings(NamedTuple):
     """Every number that shapes the preset."""
 
-    few_rows: int = 2_000  # Up to here there are GPs, and ten folds.
-    many_rows: int = 200_000  # From here there are two folds; in between, four.
+    few_rows: int = 2_000  # Below it there are ten folds.
+    many_rows: int = 200_000  # From here there are two folds, not four, and no GP.
+    exact_rows: int = 2_500  # More get one GP on inducing points, not two exact ones.
+    inducing: int = 500
+    tuning_rows: int = 800  # For a GP's hyperparameters.
+    neighbor_rows: tuple[int, int] = (100, 50_000)
+    distance_inputs: int = 300  # With more, there are no neighbours, and GPs only on few rows.
     least_held_rows: int = 3_000  # Folds are added until about this many rows are held out.
     periodic_inputs: int = 150  # More inputs get no periodic embedding.
     linear_inputs: int = 3_000
@@ -59,14 +67,24 @@ class Auto(PoolMethod):
     Attributes:
       effort: about the factor on the training time; more buys longer and more networks.
       precision: of the networks' training, as in `Training`.
+      keep_rows: False leaves out the parts that store training rows, and the held-out targets.
     """
 
     effort: float = 1.0
     precision: Precision = "float32"
+    keep_rows: bool = True
 
     def __post_init__(self) -> None:
         check_positive("effort", self.effort)
         Training(precision=self.precision)
+
+    @property
+    def recalls_matches(self) -> bool:
+        return self.keep_rows
+
+    @property
+    def may_keep_rows(self) -> bool:
+        return self.keep_rows
 
     def stack(self, rows: int, inputs: int, least_members: int = 1) -> Stack:
         """The stack for a table of this size."""
@@ -94,13 +112,33 @@ class Auto(PoolMethod):
             "periodic network": network(SETTINGS.periodic),
             "mixture network": network(SETTINGS.mixture),
         }
-        if rows <= SETTINGS.few_rows * self.effort**0.25:
-            for name, shape in (("smooth gp", kernels.Matern52), ("rough gp", kernels.Matern12)):
-                kernel = kernels.Constant() * shape(per_input=inputs < rows)
-                parts[name] = GP(kernel, pooling=SETTINGS.length_scale_pooling)
+        if self.keep_rows:
+            parts |= self._parts_with_rows(rows, inputs)
         if inputs > SETTINGS.linear_inputs:
             return Stack(parts)
         return Stack(parts | {"linear": Linear()}, {"linear": SETTINGS.linear_logit})
+
+    def _parts_with_rows(self, rows: int, inputs: int) -> dict[str, Part]:
+        parts: dict[str, Part] = {}
+        is_narrow, (fewest, most) = inputs <= SETTINGS.distance_inputs, SETTINGS.neighbor_rows
+        if is_narrow and fewest <= rows <= most:
+            usual = Neighbors().training
+            steps = math.ceil((usual.max_steps or 0) * self.effort**0.5)
+            parts["neighbors"] = Neighbors(training=dataclasses.replace(usual, max_steps=steps))
+        smooth, rough = (
+            kernels.Constant() * shape(per_input=inputs < rows)
+            for shape in (kernels.Matern32, kernels.Matern12)
+        )
+        pooling, tuning_rows = SETTINGS.length_scale_pooling, SETTINGS.tuning_rows
+        tuning_rows = math.ceil(tuning_rows * self.effort**0.25)
+        if rows <= (SETTINGS.exact_rows if is_narrow else SETTINGS.few_rows) * self.effort**0.25:
+            parts["smooth gp"] = Ranked(GP(smooth, pooling=pooling, tuning_rows=tuning_rows))
+            parts["rough gp"] = GP(rough, pooling=pooling, tuning_rows=tuning_rows)
+        elif is_narrow and rows < SETTINGS.many_rows:
+            inducing = math.ceil(SETTINGS.inducing * self.effort**0.5)
+            sparse = SparseGP(smooth, pooling=pooling, inducing=inducing, tuning_rows=tuning_rows)
+            parts["smooth gp"] = Ranked(sparse)
+        return parts
 
     def classifier(self) -> Part:
         own = SETTINGS.classifier

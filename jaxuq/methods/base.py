@@ -7,10 +7,11 @@ import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+import jax
 import numpy as np
 
-from jaxuq import registry
-from jaxuq.arrays import Array, PyTree, map_blocks, row_blocks
+from jaxuq import functional, registry
+from jaxuq.arrays import Array, PyTree, map_blocks, namespace, row_blocks
 from jaxuq.calibration import HeldOut
 from jaxuq.data.features import Features
 from jaxuq.data.folds import Fold
@@ -191,6 +192,24 @@ class Method(Settings, abc.ABC, Generic[State]):
         """False if a setting is given in the inputs' own units."""
         return True
 
+    @property
+    def widens_outside(self) -> bool:
+        """Whether calibration widens its predictions outside the range of the training rows."""
+        return False
+
+    @property
+    def recalls_matches(self) -> bool:
+        """Whether, in a table whose rows recur, a new row may take the target of its copy."""
+        return False
+
+    @property
+    def may_keep_rows(self) -> bool:
+        """False to keep not even held-out targets or hashes of rows in the model."""
+        return True
+
+    def announce(self) -> None:
+        """Warns, before training, of anything that the model will be unable to do."""
+
     def check(self) -> None:
         """Raises a TypeError if this object could train with other settings than it shows."""
         check_settings(self)
@@ -228,7 +247,12 @@ class Fitted(Generic[State]):
     def predict(self, features: Features) -> Predictive:
         """The raw prediction [n, outputs]."""
         x = self.method.encode(features)
-        members = [self.method.predict(state, x) for state in self.final_states]
+        states = self.final_states
+        if len(states) > 1 and isinstance(x, jax.Array) and _can_stack(states):
+            # Traced once, not once for each fold.
+            stacked = jax.tree.map(lambda *leaves: namespace(*leaves).stack(leaves), *states)
+            return functional.ensemble(self.method.predict, stacked, x)
+        members = [self.method.predict(state, x) for state in states]
         return members[0] if len(members) == 1 else Predictive.mixture(members)
 
     def predict_folds(self, features: Features) -> list[Predictive]:
@@ -241,3 +265,8 @@ def predict_in_blocks(predict: Callable[[Array], Predictive], x: Array, width: i
     if not isinstance(x, np.ndarray):
         return predict(x)
     return map_blocks(lambda rows: predict(x[rows]), row_blocks(len(x), width), len(x))
+
+
+def _can_stack(states: Sequence[PyTree]) -> bool:
+    flattened = [jax.tree.flatten(state) for state in states]
+    return len({(tree, tuple(map(np.shape, leaves))) for leaves, tree in flattened}) == 1

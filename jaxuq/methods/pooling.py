@@ -8,12 +8,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxuq import special
 from jaxuq.arrays import Array, as_rank, namespace
 from jaxuq.distributions import Predictive
 from jaxuq.priors import Prior, maximize_posterior
 from jaxuq.records import record
 
 _LOGIT_STD = 2.5
+_CRPS_WEIGHT = 4  # Of the log CRPS, beside the NLL of a row.
+_CORE_WIDTH = 0.9  # That CRPS is a Gaussian's, a little narrower than a pool with heavy tails.
 _OVERFITTING_ROWS = 400  # On few rows the weights overfit, so the prior is multiplied by 1 + 400/n.
 _SHAPE_PRIORS = {
     "precision_exponent": Prior(mean=0, std=1, low=0, high=3, start=0.5),
@@ -132,9 +135,11 @@ def _fit_output(
 
     def log_likelihood(values: dict[str, float]) -> float:
         pooled = decode(values)(parts, summary)
-        # The likelihood alone would trade away the mean's accuracy on the hardest rows.
-        log_rmse = np.log(weight @ (pooled.mean() - y) ** 2 + 1e-30) / 2
-        return float(weight @ pooled.log_prob(y) - rows * log_rmse)
+        # The likelihood alone would trade away accuracy on the hardest rows.
+        mean, aleatoric, epistemic = pooled.moments()
+        std = _CORE_WIDTH * np.sqrt(aleatoric + epistemic) + 1e-30
+        crps = std * (special.mean_distance((y - mean) / std) - special.half_mean_difference())
+        return float(weight @ pooled.log_prob(y) - _CRPS_WEIGHT * rows * np.log(weight @ crps))
 
     return decode(maximize_posterior(log_likelihood, priors, rows, tolerance=2e-5, iterations=30))
 

@@ -21,6 +21,8 @@ from jaxuq.registry import register
 
 Part: TypeAlias = Method[Any]  # Each has a state of its own type.
 
+# Each part's own calibration; weights by row, with the pool's spread and width; see `_narrowing`.
+CORRECTIONS = ("parts", "pooling", "narrowing")
 _LEAST_SHARE = 0.02  # A part with less weight is dropped.
 _OUTLIER_REACH = 4  # For least-squares parts, in ranges of the central 90% of targets.
 _RACE_FROM_STEP = 300
@@ -64,6 +66,10 @@ class Pool:
 class PoolMethod(Method[Pool]):
     """A method whose state is a `Pool`."""
 
+    @property
+    def widens_outside(self) -> bool:
+        return True
+
     def encode(self, features: Features) -> Features:
         return features  # Each part picks its own encoding.
 
@@ -98,15 +104,18 @@ class Stack(PoolMethod):
     Args:
       parts: methods or method names, by name.
       prior_logits: for parts that few rows should not overrule; the others' is 0.
+      corrections: which of `CORRECTIONS` to make, when the fit calibrates.
     """
 
     parts: tuple[tuple[str, Part], ...]
     prior_logits: tuple[tuple[str, float], ...] = ()
+    corrections: tuple[str, ...] = CORRECTIONS
 
     def __init__(
         self,
         parts: Mapping[str, str | Part] | Sequence[tuple[str, str | Part]],
         prior_logits: Mapping[str, float] | Sequence[tuple[str, float]] = (),
+        corrections: Sequence[str] = CORRECTIONS,
     ) -> None:
         try:
             named = dict(parts)
@@ -117,6 +126,9 @@ class Stack(PoolMethod):
             raise ValueError("each part must have a name of its own, which is a string")
         for name in dict(prior_logits):
             check_choice("part", name, named)
+        for name in corrections:
+            check_choice("correction", name, CORRECTIONS)
+        object.__setattr__(self, "corrections", tuple(corrections))
         built = tuple((name, methods.get(part)) for name, part in named.items())
         object.__setattr__(self, "parts", built)
         object.__setattr__(self, "prior_logits", tuple(dict(prior_logits).items()))
@@ -128,6 +140,14 @@ class Stack(PoolMethod):
     def fold_count(self, rows: int, calibrate: bool) -> int:
         # The weights need held-out rows, whether or not anything is calibrated.
         return min(part.fold_count(rows, True) for _, part in self.parts)
+
+    @property
+    def recalls_matches(self) -> bool:
+        return any(part.recalls_matches for _, part in self.parts)
+
+    def announce(self) -> None:
+        for _, part in self.parts:
+            part.announce()
 
     def classifier(self) -> Part:
         networks = [part for _, part in self.parts if part.pools_folds]
@@ -142,13 +162,15 @@ class Stack(PoolMethod):
         fitted = {name: Fitted.of(parts[name], fit) for name, fit in fits.items()}
         if not task.folds:
             return Fit(_unweighted(fitted, task), [])
-        corrections, samples = {}, {}
+        wanted, corrections, samples = self.corrections if task.calibrate else (), {}, {}
         for name, fit in fits.items():
             raw, y, weight = sample = task.held_out(fit.held_out).thinned()
-            corrections[name] = correct = calibration.fit(sample) if task.calibrate else None
+            corrections[name] = correct = calibration.fit(sample) if "parts" in wanted else None
             samples[name] = correct(raw) if correct else raw
         logits = [dict(self.prior_logits).get(name, 0.0) for name in fits]
-        pooling = Pooling.fit(list(samples.values()), y, weight, logits, reshape=task.calibrate)
+        pooling = Pooling.fit(
+            list(samples.values()), y, weight, logits, reshape="pooling" in wanted
+        )
         shares = pooling.shares().max(1)
         kept = np.flatnonzero(shares >= min(_LEAST_SHARE, shares.max()))
         names = tuple(list(fits)[number] for number in kept)
@@ -161,7 +183,7 @@ class Stack(PoolMethod):
         )
         by_fold = zip(*(fits[name].held_out for name in names), strict=True)
         held_out = [pool.combine(raw) for raw in by_fold]
-        if task.calibrate:
+        if "narrowing" in wanted:
             pool = dataclasses.replace(pool, narrowing=_narrowing(pool, task))
         details = _describe(pool, fits, samples, y)
         leader = max(names, key=lambda name: bool(fits[name].history) * details["weights"][name])

@@ -15,8 +15,10 @@ from jaxuq.data.target import TargetScaling
 from jaxuq.distributions import Predictive
 from jaxuq.methods.base import Method
 from jaxuq.methods.linear import Linear
+from jaxuq.model.extrapolation import Extrapolation
 from jaxuq.model.hurdle import Hurdle
 from jaxuq.model.learning import Learned, Learner
+from jaxuq.model.matches import Matches
 from jaxuq.model.predictor import Block
 from jaxuq.model.shaping import Shaping
 
@@ -106,8 +108,23 @@ def train_block(
             for plan, held, output in zip(own, by_output, outputs, strict=True)
         ]
         block = Block(main.fitted, correction, target, tuple(shapings), tuple(hurdles), outputs)
+        if learner.calibrate:
+            block = _with_reach(block, learner, own[0].support.is_discrete)
         trained.append(Trained(block, main, classifiers))
     return trained
+
+
+def _with_reach(block: Block, learner: Learner, is_discrete: bool) -> Block:
+    """Adds what held-out rows cannot show: how to treat far rows, and exact matches."""
+    data, method = learner.data, block.fitted.method
+    features, y = learner.features[: data.training_rows], data.y[: data.training_rows]
+    if method.widens_outside:
+        extrapolation = Extrapolation.fit(block.fitted.predict, features)
+        block = dataclasses.replace(block, extrapolation=extrapolation)
+    agreement = data.fingerprints.agreement
+    if agreement and is_discrete and y.shape[1] == 1 and len(y) > 1 and method.recalls_matches:
+        block = dataclasses.replace(block, matches=Matches.fit(features, y[:, 0], agreement))
+    return block
 
 
 def _train_classifiers(

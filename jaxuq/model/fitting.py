@@ -99,6 +99,7 @@ def fit_seeds(
     for seed in seeds:
         check_count("seed", seed, minimum=0)
     seeds = [int(seed) for seed in seeds]
+    method.announce()
     runtime = (runtime or Runtime()).for_one_fit()
     if checkpoint_dir is not None:
         runtime = dataclasses.replace(runtime, checkpoint_dir=checkpoint_dir)
@@ -177,7 +178,7 @@ def _model(
         history=main.fit.history,
         notes=tuple(data.notes),
         reference=Reference.measure(np.asarray(features.dense), monitored.own_folds, held_out),
-        cross_fit=cross_fit,
-        fingerprints=data.fingerprints,
+        cross_fit=cross_fit if main.fitted.method.may_keep_rows else None,
+        fingerprints=data.fingerprints if main.fitted.method.may_keep_rows else None,
     )
     return Model(schema, predictor, summary)

@@ -124,6 +124,11 @@ class Model:
         return self.summary.cross_fit
 
     @property
+    def holds_rows(self) -> bool:
+        """Whether training rows' inputs can be read from it; `cross_fit` holds only targets."""
+        return self.predictor.holds_rows
+
+    @property
     def can_check_shift(self) -> bool:
         """Whether `check_shift` works without `reference=`."""
         return bool(self.summary.reference.folds)
@@ -240,7 +245,7 @@ class Model:
 
         A file that holds training rows, or their targets, is readable by its owner alone.
         """
-        private = self.cross_fit is not None or self.predictor.holds_rows
+        private = self.cross_fit is not None or self.holds_rows
         with replacing(path, private=private) as draft:
             saving.write(draft, self)
 

@@ -14,7 +14,9 @@ from jaxuq.data.target import TargetScaling
 from jaxuq.distributions import PointMass, Predictive
 from jaxuq.distributions.location_scale import add_variance
 from jaxuq.methods.base import Fitted
+from jaxuq.model.extrapolation import Extrapolation
 from jaxuq.model.hurdle import Hurdle
+from jaxuq.model.matches import Matches
 from jaxuq.model.shaping import Shaping
 from jaxuq.records import record, static
 
@@ -39,6 +41,8 @@ class Block:
       hurdles: for a block of one output, the values that have classifiers; each is conditional on
         missing those before it.
       outputs: their numbers in the model.
+      extrapolation: widens rows outside the training range, or None.
+      matches: for a block of one discrete output whose rows recur, or None.
     """
 
     fitted: Fitted[Any]
@@ -47,6 +51,8 @@ class Block:
     shapings: tuple[Shaping, ...]
     hurdles: tuple[Hurdle, ...]
     outputs: tuple[int, ...] = static()
+    extrapolation: Extrapolation | None = None
+    matches: Matches | None = None
 
     def predict(self, features: Features, completions: Completions | None) -> Predictive:
         """The prediction [n, outputs], wider for rows that lack an input which training had."""
@@ -56,10 +62,16 @@ class Block:
             mean, aleatoric, epistemic = scaled.moments()
             own = Averages(mean, aleatoric + epistemic, probabilities)
             true = completions.replace(own, self._average)
-            extra = namespace(mean).maximum(true.variance - own.variance, 0)
-            scaled = add_variance(scaled.affine(true.mean - mean, 1.0), aleatoric=extra)
+            xp, excess = namespace(mean), true.variance - own.variance
+            # Filled with means, a row may have seemed stranger than any of its completions is.
+            factor = xp.sqrt(1 + xp.minimum(excess, 0) / own.variance)
+            scaled = scaled.spread_members(factor).stretch(factor).affine(true.mean - mean, 1.0)
+            scaled = add_variance(scaled, aleatoric=xp.maximum(excess, 0))
             probabilities = true.probabilities
-        return self.finish(scaled, probabilities)
+        if self.extrapolation:
+            scaled = self.extrapolation(scaled, features)
+        prediction = self.finish(scaled, probabilities)
+        return self.matches(prediction, features) if self.matches else prediction
 
     def scaled(self, features: Features) -> Predictive:
         """The calibrated prediction, on the scale that the method saw."""
@@ -106,6 +118,8 @@ class Predictor:
     def holds_rows(self) -> bool:
         """Whether training rows can be read from it."""
         nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, Fitted))
+        if any(block.matches for block in self.blocks):
+            return True
         return any(node.holds_rows for node in nodes if isinstance(node, Fitted))
 
     def predict(self, features: Features, completions: Completions | None = None) -> Predictive:

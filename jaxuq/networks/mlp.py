@@ -34,6 +34,7 @@ class MLP(nn.Module):
       periodic: above zero, each input is joined by a learned periodic embedding (Gorishniy et al.
         2022, arXiv:2203.05556) whose frequencies start with this standard deviation.
       soft_clip: above zero, inputs pass through c · asinh(x / c), which tames outliers.
+      skip: whether the inputs join the features, so that the layers only correct a linear fit.
     """
 
     hidden: Sequence[int] = (64, 64, 64)
@@ -42,6 +43,7 @@ class MLP(nn.Module):
     dropout: float = 0.0
     periodic: float = 0.0
     soft_clip: float = 0.0
+    skip: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.hidden, Sequence):
@@ -59,7 +61,13 @@ class MLP(nn.Module):
     def __reduce__(self) -> tuple[object, ...]:
         # JAX's jitted activations cannot be pickled, so they go by name.
         activation = activation_name(self.activation) or self.activation
-        rest = (self.initializer, self.dropout, self.periodic, self.soft_clip)
+        rest = (
+            self.initializer,
+            self.dropout,
+            self.periodic,
+            self.soft_clip,
+            self.skip,
+        )
         return _unpickle, (self.hidden, activation, *rest)
 
     @nn.compact
@@ -67,6 +75,7 @@ class MLP(nn.Module):
         x = x.reshape(x.shape[0], math.prod(x.shape[1:]))
         if x.dtype != jnp.bfloat16:
             x = x.astype(jnp.float32)
+        inputs = x
         if self.soft_clip:
             x = self.soft_clip * jnp.arcsinh(x / self.soft_clip)
         if self.periodic:
@@ -76,7 +85,7 @@ class MLP(nn.Module):
                 x = nn.Dropout(self.dropout, deterministic=not self.has_rng("dropout"))(x)
             layer = self.param(f"layer_{depth}", init_layer, x.shape[1], width, self.initializer)
             x = self.activation(x @ layer["kernel"] + layer["bias"][None])
-        return x
+        return jnp.concatenate([x, inputs], axis=1) if self.skip else x
 
     def _embed(self, x: jax.Array) -> jax.Array:
         def start(key: jax.Array) -> jax.Array:

@@ -202,7 +202,8 @@ def _is_units(rows: list[list[str]], spaced: bool) -> bool:
         return bool(numeric)
     words = [rows[0][i] for i in numeric if i < len(rows[0]) and not is_value(rows[0][i])]
     is_written_so = any(cells.split_unit(word)[1] for word in words)  # "5 kg" is a value.
-    return len(words) >= max(2, len(numeric) / 2) and not is_written_so
+    is_alone = not any(cell.strip() for i, cell in enumerate(rows[0]) if i not in numeric)
+    return len(words) >= max(2 - is_alone, len(numeric) / 2) and not is_written_so
 
 
 def _has_row_names(body: list[list[str]], width: int, spaced: bool) -> bool:

@@ -33,7 +33,7 @@ neural = {"network": MLP((4, 4)), "training": Training(50, 32, optax.adam(0.02))
 expected = {}
 for name in methods.NAMES:
     method = methods.get(name)
-    if isinstance(getattr(method, "member", method), methods.Neural):
+    if name != "neighbors" and isinstance(getattr(method, "member", method), methods.Neural):
         method = methods.get(name, **neural)
     model = jaxuq.fit(frame[20:], y[20:], SMALL_STACK if name == "auto" else method)
     model = model.conformalize(frame[:20], y[:20])

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxuq import kernels
 from jaxuq.arrays import flat_rows
-from jaxuq.errors import check_positive
+from jaxuq.errors import check_count, check_positive
 from jaxuq.methods.base import Details, Fit, Task
 from jaxuq.methods.kernel import evidence, linalg
 from jaxuq.methods.kernel.posterior import KernelMethod, Posterior, Posteriors, by_fold, by_output
@@ -28,14 +28,17 @@ class GP(KernelMethod):
         are ten rows for each.
       noise: the noise variance: None to learn it, a number to fix it, or `kernels.bounded(...)`.
       pooling: the precision of a prior that draws the logs of the length scales together.
+      tuning_rows: how many rows the hyperparameters are fitted on; None is all.
     """
 
     noise: kernels.Hyperparameter | float | None = None
     pooling: float = 0.0
+    tuning_rows: int | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_positive("pooling", self.pooling, or_zero=True)
+        check_count("tuning_rows", self.tuning_rows or 1)
         if not isinstance(self.noise, kernels.Hyperparameter | None):
             check_positive("noise", self.noise, or_zero=True)
 
@@ -63,11 +66,16 @@ class GP(KernelMethod):
 
     def tune(self, task: Task, output: int) -> tuple[kernels.Kernel, float]:
         """The fitted kernel and noise variance of one output."""
-        x, y = np.asarray(flat_rows(task.x)), task.y[:, output]
+        rows = np.arange(len(task.y))
+        if len(rows) > (self.tuning_rows or len(rows)):
+            # Rows outside the folds come first, so that held-out rows tune as little as possible.
+            order = np.random.default_rng(task.seed).permutation(rows)
+            rows = order[np.argsort(np.isin(order, task.held), kind="stable")][: self.tuning_rows]
+        x, y = np.asarray(flat_rows(task.x[rows])), task.y[rows, output]
         per_input = len(x) >= _ROWS_PER_LENGTH_SCALE * x.shape[1]
         kernel = self.kernel or kernels.Constant() * kernels.Matern52(per_input=per_input)
         return evidence.maximize(
-            kernel, self.noise, x, y, task.weight, self.pooling, task.runtime.check_interrupt
+            kernel, self.noise, x, y, task.weight[rows], self.pooling, task.runtime.check_interrupt
         )
 
     def details(self, state: Posteriors) -> Details:

@@ -15,7 +15,6 @@ from jaxuq.methods.kernel.gp import GP
 from jaxuq.methods.kernel.posterior import Posterior, Posteriors, by_fold
 from jaxuq.registry import register
 
-_TUNING_ROWS = 1_500
 _ROWS_PER_CLUSTER = 20
 _MOST_FOLDS = 5
 
@@ -33,6 +32,7 @@ class SparseGP(GP):
     """
 
     inducing: int = dataclasses.field(default=1_000, kw_only=True)
+    tuning_rows: int | None = dataclasses.field(default=1_500, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,16 +49,13 @@ class SparseGP(GP):
             return Method.cross_fit(self, task)
         linalg.check_size(min(self.inducing, len(task.y)), "inducing points")
         x, random = np.asarray(flat_rows(task.x)), np.random.default_rng(task.seed)
-        # Rows outside the folds come first, so that held-out rows tune as little as possible.
         held = np.unique(task.held)
-        order = np.r_[random.permutation(task.rows_without(held)), random.permutation(held)]
-        sample = order[:_TUNING_ROWS]
-        tuning = task.replace(x=x[sample], y=task.y[sample], weight=task.weight[sample])
+        order = random.permutation(len(x))
         points = self._place(x[order[: _ROWS_PER_CLUSTER * self.inducing]])
         disjoint = sum(len(fold.hidden) for fold in task.folds) == len(held)
         state, held_out = [], []
         for output, y in enumerate(task.y.T):
-            summary = _Summary(*self.tune(tuning, output), points, x, y, task.weight)
+            summary = _Summary(*self.tune(task, output), points, x, y, task.weight)
             folds = [summary.sums(fold.hidden) for fold in task.folds]
             if disjoint:  # Each row is then visited once.
                 total = summary.sums(task.rows_without(held)) + sum(folds)

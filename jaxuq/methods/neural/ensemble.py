@@ -62,6 +62,10 @@ class Ensemble(Method[Members]):
         object.__setattr__(self, "member", dataclasses.replace(member, **settings))
         object.__setattr__(self, "size", size)
 
+    @property
+    def widens_outside(self) -> bool:
+        return True
+
     def encode(self, features: Features) -> Array:
         return self.member.encode(features)
 
@@ -72,7 +76,7 @@ class Ensemble(Method[Members]):
         return self.member.predict(state, x)
 
     def holds_rows(self, state: Members) -> bool:
-        return False
+        return self.member.holds_rows(state)
 
     def cross_fit(self, task: Task) -> Fit[Members]:
         return self._all().cross_fit(task)

@@ -27,12 +27,14 @@ class TrainingPass(NamedTuple):
 
     Attributes:
       features: the last layer's inputs, [n, f].
+      y: the targets, [n, outputs].
       weight: [n], scaled up so that the sample stands for all rows.
       mse: of the predicted means, [outputs].
       rows: how many rows it trained on.
     """
 
     features: np.ndarray
+    y: np.ndarray
     weight: np.ndarray
     mse: np.ndarray
     rows: int
@@ -60,6 +62,11 @@ class Inference(Settings, abc.ABC):
     def feature_dropout(self) -> float:
         """The rate at which to drop the features of a network that has no dropout."""
         return 0.0
+
+    @property
+    def widens_outside(self) -> bool:
+        """See `Method.widens_outside`."""
+        return False
 
     @property
     def passes(self) -> int:

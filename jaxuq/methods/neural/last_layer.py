@@ -29,10 +29,14 @@ class LastLayerLaplace(Inference):
     fixed point τ = Σ λ/(λ + τ) / |w|² over the eigenvalues λ of ΦᵀΦ/σ².
     """
 
+    @property
+    def widens_outside(self) -> bool:
+        return True
+
     def finish(
         self, measure: Callable[[], TrainingPass], likelihood: Likelihood, member: Member
     ) -> dict[str, np.ndarray]:
-        features, weight, mse, _ = measure()
+        features, _, weight, mse, _ = measure()
         eigenvalues, basis = _spectrum(features, weight)
         curvature = eigenvalues[:, None] / mse
         squared_norm = (_weights_of_the_mean(likelihood, member) ** 2).sum(0) + 1e-12
@@ -62,7 +66,7 @@ class Leverage(Inference):
     def finish(
         self, measure: Callable[[], TrainingPass], likelihood: Likelihood, member: Member
     ) -> dict[str, np.ndarray]:
-        features, weight, mse, rows = measure()
+        features, _, weight, mse, rows = measure()
         eigenvalues, basis = _spectrum(self._thinned(features), weight)
         ridges = eigenvalues.mean() * _RIDGES
         # The weakest ridge that leaves the training rows little leverage, however few they are.

@@ -52,7 +52,8 @@ class Architecture:
             features, mean = map_rows(program, member, task.x[sample])
             weight = task.weight[sample]
             mse = np.average((task.y[sample] - mean) ** 2, axis=0, weights=weight) + 1e-14
-            return TrainingPass(features, weight * len(rows) / len(sample), mse, len(rows))
+            weight = weight * len(rows) / len(sample)
+            return TrainingPass(features, task.y[sample], weight, mse, len(rows))
 
         added = self.inference.finish(measure, self.likelihood, member)
         return member | {name: array.astype(np.float32) for name, array in added.items()}

@@ -71,6 +71,10 @@ class Neural(Method[Members]):
         """A numeric field of the likelihood and values for it, which train side by side."""
         return {}
 
+    @property
+    def widens_outside(self) -> bool:
+        return self.members > 1 or self.inference.widens_outside
+
     def encode(self, features: Features) -> Array:
         return features.dense32
 

@@ -1,0 +1,95 @@
+"""The default's parts, what it keeps, and how it behaves beyond its data."""
+
+import dataclasses
+import pickle
+import stat
+
+import numpy as np
+import pytest
+from helpers import NETWORK, fitted, problem, quick
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
+
+import jaxuq
+from jaxuq import methods, metrics
+from jaxuq.storage.codec import Encoder
+from jaxuq.training import Training
+
+(X, Y), (NEW, NEW_Y) = problem(), problem(500, seed=1)
+
+
+def test_neighbors_learn_which_inputs_matter_and_keep_both_modes():
+    random = np.random.default_rng(0)
+    x = random.uniform(-2, 2, (600, 8))
+    y = x[:, 0] + 3 * random.choice([-1, 1], 600) * (x[:, 1] > 0) + 0.05 * random.normal(size=600)
+    p = jaxuq.fit(x[:300], y[:300], quick("neighbors"), calibrate=False).predict(x[300:])
+    split, centre = x[300:, 1] > 0.5, x[300:, 0]
+    plain = KNeighborsRegressor().fit(x[:300], y[:300]).predict(x[300:])
+    single = x[300:, 1] < -0.5
+    errors = [metrics.mae(mean[single], y[300:][single]) for mean in (p.median(), plain)]
+    assert errors[0] < 0.6 * errors[1]
+    assert np.mean((p.cdf(centre + 1) - p.cdf(centre - 1))[split]) < 0.2  # A Gaussian has 0.26.
+
+
+def test_ranked_inputs_help_a_kernel_where_values_crowd():
+    x, new = (np.sign(rows) * np.abs(rows) ** 5 for rows in (X, NEW))
+    plain, ranked = (
+        metrics.rmse(jaxuq.fit(x, Y, method, scale_inputs=False).predict(new), NEW_Y)
+        for method in ("kernel_ridge", methods.Ranked(methods.KernelRidge()))
+    )
+    assert ranked < 0.8 * plain
+
+
+def test_a_stack_takes_a_scikit_learn_regressor_and_says_that_it_cannot_be_saved(tmp_path):
+    y = 3.0 * (X[:, 0] > 0) * (X[:, 1] > 0) + 0.1 * NEW_Y[:300]
+    stack = methods.Stack({"line": "linear", "tree": DecisionTreeRegressor(max_depth=2)})
+    with pytest.warns(UserWarning, match="DecisionTreeRegressor cannot be saved"):
+        model = jaxuq.fit(X, y, stack)
+    assert model.details["weights"]["tree"] > 0.8
+    again = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(again.predict(NEW).interval(), model.predict(NEW).interval())
+    with pytest.raises(TypeError, match="cannot be saved"):
+        model.save(tmp_path / "m")
+    assert not list(tmp_path.iterdir())
+
+
+def test_without_rows_the_default_stores_no_input_row_or_target(tmp_path):
+    def stored(model):
+        (encoder := Encoder()).encode(model)
+        return np.concatenate([a.ravel() for a in encoder.arrays.values() if a.dtype == float])
+
+    scaled = (X - X.mean(0)) / X.std(0)
+    model = jaxuq.fit(X, Y, methods.Auto(effort=0.05, keep_rows=False))
+    for candidate, holds in ((fitted("auto"), True), (model, False)):
+        values = stored(candidate).round(9)
+        assert candidate.holds_rows == holds == (np.isin(Y.round(9), values).mean() > 0.02)
+        assert holds or np.isin(scaled.round(9), values).mean() < 0.02  # Only each input's range.
+    assert metrics.rmse(model.predict(NEW), NEW_Y) < 0.42
+    model.save(tmp_path / "m")
+    (tmp_path / "usual").touch()
+    assert len({stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()}) == 1
+
+
+@pytest.mark.parametrize("name", ["ensemble", "laplace", "stack"])
+def test_intervals_widen_beyond_the_data(name):
+    random = np.random.default_rng(0)
+    x, far = (random.uniform(*span, 400) * random.choice([-1, 1], 400) for span in ((1, 3), (4, 6)))
+    settings = {"network": NETWORK, "training": Training(epochs=250)}
+    network = methods.get("student_t" if name == "stack" else name, **settings)
+    method = methods.Stack({"network": network}) if name == "stack" else network
+    model = jaxuq.fit(x, np.sin(2 * x) + random.normal(0, 0.1, 400), method)
+    assert metrics.coverage(model.predict(far), np.sin(2 * far)) > 0.8
+    block = dataclasses.replace(model.predictor.blocks[0], extrapolation=None)
+    plain = dataclasses.replace(
+        model, predictor=dataclasses.replace(model.predictor, blocks=(block,))
+    )
+    np.testing.assert_array_equal(model.predict(x).interval(), plain.predict(x).interval())
+
+
+@pytest.mark.filterwarnings("ignore::jaxuq.DataWarning")
+def test_where_rows_recur_a_match_is_used():
+    y = np.digitize(NEW_Y[:300], [-1, 0, 1]).astype(float)  # Unrelated to these inputs.
+    model = jaxuq.fit(np.r_[X, X[:50]], np.r_[y, y[:50]], quick("neighbors"))
+    assert np.exp(model.predict(X).log_prob(y)).min() > 0.95
+    assert np.exp(model.predict(NEW[:300]).log_prob(y)).mean() < 0.35
+    assert model.scores["rmse"] > 1
