@@ -30,6 +30,10 @@ def check_settings(value: object) -> None:
             raise TypeError(
                 f"{base.__name__} has an __init__ of its own; {advice}, with each setting a field"
             )
+    fields = {field.name for field in dataclasses.fields(value)}  # type: ignore[arg-type]
+    # A cached property is on the class too, and follows from the fields.
+    for name in vars(value).keys() - fields - set(dir(kind)):
+        raise TypeError(f"{kind.__name__}.{name} is not a field; {advice}, and declare it")
     try:
         hash(value)
     except TypeError:

@@ -227,3 +227,18 @@ def test_the_wrappers_match_simulation(df):
     warped = Transformed(base, Table(knots, np.exp(knots / 3)))
     inside = z.clip(-3, 4)
     reference_checks(warped, np.exp(inside / 3) * (1 + (z - inside) / 3), values)
+
+
+@pytest.mark.parametrize("claims", [1, 3, 6])
+def test_a_handful_of_claims_still_adds_up(claims):
+    y = np.r_[50.5 + np.arange(claims), np.zeros(400 - claims)]
+    ratio = jaxuq.fit(TRAIN[:400], y, "linear").predict(NEW).mean().mean() / y.mean()
+    assert 0.9 < ratio < (3 if claims == 1 else 1.1)  # One claim says little of their size.
+
+
+def test_any_kind_converts_to_distrax():
+    p = model("claims").predict(NEW[:3])
+    theirs, y = p.to_distrax(), np.array([0.0, 100.0, 900.0])
+    summary = jax.jit(lambda: (theirs.log_prob(y), theirs.cdf(y), theirs.mean()))()
+    np.testing.assert_allclose(summary, [p.log_prob(y), p.cdf(y), p.mean()], rtol=1e-3)
+    assert jax.eval_shape(lambda: theirs.sample(seed=0, sample_shape=5)).shape == (5, 3)

@@ -13,7 +13,6 @@ from jaxuq.data.support import Support
 from jaxuq.distributions import Grid, Table
 
 _CENSORED_SHARE = 0.1  # A smaller pile on a bound may be just the cut-off tail of the other rows.
-_LEAST_OTHER_ROWS = 5
 _CLEARANCE = 1e-3  # Of the gap between a mass and the nearest other target.
 _JITTER = 1.0  # Of the width of a discrete value's cell.
 
@@ -59,8 +58,9 @@ def plan(
     known = np.flatnonzero(~np.isnan(y[:training_rows]))
     hurdles = tuple(v for v in support.masses if not _is_censoring(v, y, known, support, inputs))
     rows = known[~np.isin(y[known], hurdles)]
-    if len(rows) < _LEAST_OTHER_ROWS:
-        hurdles, rows = (), known
+    if not len(rows):  # Each row is on one of two masses; the last is then an ordinary value.
+        hurdles = hurdles[:-1]
+        rows = known[~np.isin(y[known], hurdles)]
     rest = _without(support, hurdles, y[rows])
     latent, low, high = np.where(np.isin(y, hurdles), np.nan, y), rest.low, rest.high
     if grid := grid_of(rest):

@@ -180,10 +180,10 @@ class Predictive(abc.ABC):
 
     def to_distrax(self) -> Any:
         """The same distribution as a distrax object, in JAX's default precision."""
-        components = self._components()
-        if components is None:
-            raise TypeError(f"distrax has no counterpart of {type(self).__name__}")
-        return _built_in("LocationScale").as_distrax(components)
+        from jaxuq.distributions import distrax_bridge
+
+        flat = self._components()
+        return distrax_bridge.from_components(flat) if flat else distrax_bridge.Adapter(self)
 
     def map_components(self, function: Callable[..., "Predictive"], *arrays: Array) -> "Predictive":
         """Replaces each innermost distribution d by `function(d, *arrays)`.

@@ -1,16 +1,14 @@
 """Gaussians and Student-ts, and the distribution functions that their mixtures share."""
 
 import dataclasses
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxuq import special
 from jaxuq.arrays import Array, Numeric, as_rank, floating, namespace
 from jaxuq.distributions.base import Moments, Predictive, Values
-from jaxuq.distributions.components import NORMAL_DF, Components
+from jaxuq.distributions.components import Components
 from jaxuq.records import record
 
 # The trapezoid rule in t, where z = sinh t: fine near the centre, and far into a heavy tail.
@@ -57,24 +55,6 @@ class LocationScale(Predictive):
         dtype = arrays["loc"].dtype if isinstance(loc, jax.Array) else None
         fields = {name: xp.broadcast_to(xp.asarray(a, dtype), shape) for name, a in arrays.items()}
         return cls(fields["loc"], fields["scale"], fields.get("df"), fields["epistemic_share"])
-
-    @staticmethod
-    def as_distrax(components: Components) -> Any:
-        """A flat mixture as a distrax object."""
-        import distrax
-
-        weights, loc, scale, df = jax.tree.map(jnp.asarray, components)
-        if df is None:
-            each = distrax.Normal(loc, scale)
-        else:
-            # distrax has no Student-t of its own, and wraps that of its dependency.
-            from tensorflow_probability.substrates.jax import distributions
-
-            student_t = distributions.StudentT(jnp.minimum(df, NORMAL_DF), loc, scale)
-            each = distrax.as_distribution(student_t)
-        if df is None and loc.shape[-1] == 1:
-            return each[..., 0]
-        return distrax.MixtureSameFamily(distrax.Categorical(probs=weights), each)
 
     @property
     def shape(self) -> tuple[int, ...]:

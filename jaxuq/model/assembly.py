@@ -100,8 +100,9 @@ def train_block(
                 latent[main.task.held],
                 held_out.weight,
             )
-        elif learner.calibrate:  # One row: the noise is as large as the target.
+        elif learner.calibrate:  # One row: only the size of its target says anything of a width.
             correction = calibration.from_few_rows(np.ones(len(outputs)), len(rows))
+            correction = dataclasses.replace(correction, epistemic=np.zeros(len(outputs)))
         by_output = held_out.outputs() if held_out else [None] * len(outputs)
         shapings = [
             Shaping.fit(plan, held, data.y[main.held_rows, output])
