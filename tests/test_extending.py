@@ -86,6 +86,7 @@ def test_settings_outside_the_fields_are_refused_at_once():
 
     with pytest.raises(TypeError, match="Plain has an __init__ of its own"):
         jaxuq.fit(X, Y, Plain(2.0))
+
     @dataclasses.dataclass(frozen=True)
     class Hidden(methods.Linear):
         def __init__(self, strength=1.0):

@@ -149,10 +149,9 @@ def _log_like(x: Array, guide: np.ndarray) -> tuple[np.ndarray | None, np.ndarra
         options = []
         for start, level in ((distinct[0], 0.05), (distinct[-1], 0.05), (np.median(known), 0.5)):
             size = np.quantile(np.abs(known - start)[known != start], level)
-            curve = np.arcsinh((known - start) / size)
-            options.append((np.mean((curve - curve.mean()) ** 4) / curve.var() ** 2, start, size))
-        kurtosis, start, size = min(options)
-        if kurtosis < np.mean((known - known.mean()) ** 4) / known.var() ** 2 / 2:
+            options.append((_non_normality(np.arcsinh((known - start) / size)), start, size))
+        non_normality, start, size = min(options)
+        if non_normality < _non_normality(known) / 4:
             origin[number], unit[number] = start, size
             curves[number] = np.arcsinh((x[:, number] - start) / size)
     if curves:
@@ -160,6 +159,12 @@ def _log_like(x: Array, guide: np.ndarray) -> tuple[np.ndarray | None, np.ndarra
         forms = np.asarray(plain(x)[0]), np.asarray(InputScaling.plain(curved)(curved)[0])
         origin[np.array(numbers)[_acts_linearly(forms[0], forms[1], numbers, guide)]] = np.nan
     return (None, None) if np.isnan(origin).all() else (origin, unit)
+
+
+def _non_normality(values: np.ndarray) -> float:
+    """Jarque and Bera's skewness² + excess kurtosis² / 4."""
+    z = (values - values.mean()) / values.std()
+    return float(np.mean(z**3) ** 2 + (np.mean(z**4) - 3) ** 2 / 4)
 
 
 def _acts_linearly(
