@@ -74,7 +74,7 @@ class Pooling:
     ) -> "Pooling":
         """From predictions of held-out rows [n, outputs], with weights of mean one.
 
-        Unless `reshape`, only the logits are fitted, and the result is a plain mixture.
+        Unless `reshape`, only the logits are fitted, by likelihood, for a plain mixture.
         """
         outputs = [
             _fit_output([part[:, i] for part in parts], y[:, i], weight, prior_logits, reshape)
@@ -135,11 +135,14 @@ def _fit_output(
 
     def log_likelihood(values: dict[str, float]) -> float:
         pooled = decode(values)(parts, summary)
+        likelihood = float(weight @ pooled.log_prob(y))
+        if not reshape:  # A plain mixture may have several modes; the CRPS below assumes one.
+            return likelihood
         # The likelihood alone would trade away accuracy on the hardest rows.
         mean, aleatoric, epistemic = pooled.moments()
         std = _CORE_WIDTH * np.sqrt(aleatoric + epistemic) + 1e-30
         crps = std * (special.mean_distance((y - mean) / std) - special.half_mean_difference())
-        return float(weight @ pooled.log_prob(y) - _CRPS_WEIGHT * rows * np.log(weight @ crps))
+        return likelihood - _CRPS_WEIGHT * rows * float(np.log(weight @ crps))
 
     return decode(maximize_posterior(log_likelihood, priors, rows, tolerance=2e-5, iterations=30))
 
