@@ -103,6 +103,11 @@ class Fit(Generic[State]):
     details: Details = dataclasses.field(default_factory=dict)
     score: float | None = None
 
+    def final_state(self) -> State:
+        """The state, of a task that asked for a final fit."""
+        assert self.state is not None
+        return self.state
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Method(Settings, abc.ABC, Generic[State]):

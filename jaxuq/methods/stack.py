@@ -74,9 +74,7 @@ class PoolMethod(Method[Pool]):
         return features  # Each part picks its own encoding.
 
     def train(self, task: Task) -> Pool:
-        state = self.cross_fit(task).state
-        assert state is not None
-        return state
+        return self.cross_fit(task).final_state()
 
     def cross_fit(self, task: Task) -> Fit[Pool]:
         raise NotImplementedError

@@ -36,9 +36,7 @@ class KernelRidge(KernelMethod):
             check_positive("alpha", self.alpha, or_zero=True)
 
     def train(self, task: Task) -> Posteriors:
-        state = KernelRidge.cross_fit(self, task.replace(folds=(), refit=True)).state
-        assert state is not None
-        return state
+        return KernelRidge.cross_fit(self, task.replace(folds=(), refit=True)).final_state()
 
     def cross_fit(self, task: Task) -> Fit[Posteriors]:
         """A fold is left out in closed form."""

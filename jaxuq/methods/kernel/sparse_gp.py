@@ -39,9 +39,7 @@ class SparseGP(GP):
         check_count("inducing", self.inducing)
 
     def train(self, task: Task) -> Posteriors:
-        state = SparseGP.cross_fit(self, task.replace(folds=(), refit=True)).state
-        assert state is not None
-        return state
+        return SparseGP.cross_fit(self, task.replace(folds=(), refit=True)).final_state()
 
     def cross_fit(self, task: Task) -> Fit[Posteriors]:
         """A fold's sums are the total less those of its hidden rows."""

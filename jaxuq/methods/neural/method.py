@@ -79,9 +79,7 @@ class Neural(Method[Members]):
         return features.dense32
 
     def train(self, task: Task) -> Members:
-        state = Neural.cross_fit_seeds(self, [task.replace(refit=True)])[0].state
-        assert state is not None
-        return state
+        return Neural.cross_fit_seeds(self, [task.replace(refit=True)])[0].final_state()
 
     def predict(self, state: Members, x: Array) -> Predictive:
         return state.predict(x)
