@@ -74,20 +74,23 @@ def intervals(
 
 
 def bands(x: Values, prediction: Predictive, *, stds: float = 2.0, ax: Axes | None = None) -> Axes:
-    """The mean along one input [n], with the aleatoric band and, around it, the total one."""
+    """The mean along one input [n], with the aleatoric band and, around it, the total one.
+
+    Both end at the lowest and highest possible values.
+    """
     ax = _axis(ax, "x", "y")
     x = _one_output(prediction, np.ravel(x))
     order = np.argsort(x)
     x, p = x[order], prediction[order]
+    mean, (lowest, highest) = p.mean(), p.quantile([0.0, 1.0])
     for variance, colour, label in (
         (p.variance(), "#f6c690", "with epistemic"),
         (p.aleatoric_variance(), "#9ecae1", "aleatoric"),
     ):
         reach = stds * np.sqrt(variance)
-        ax.fill_between(
-            x, p.mean() - reach, p.mean() + reach, color=colour, label=label, linewidth=0
-        )
-    return _line(ax, x, p.mean(), "mean")
+        lower, upper = np.maximum(mean - reach, lowest), np.minimum(mean + reach, highest)
+        ax.fill_between(x, lower, upper, color=colour, label=label, linewidth=0)
+    return _line(ax, x, mean, "mean")
 
 
 def history(

@@ -66,3 +66,11 @@ def test_reprs_are_short_and_readable():
     assert repr(fitted("linear")).startswith(
         "Model(Linear(), rows=300, inputs=3, calibrated, rmse=0."
     )
+
+
+def test_bands_hold_no_impossible_value():
+    p = jaxuq.distributions.Bounded(jaxuq.Predictive.normal(np.ones(3), 2.0), 0.0)
+    for band in plots.bands(np.arange(3), p, ax=Figure().subplots()).collections:
+        heights = band.get_paths()[0].vertices[:, 1]
+        assert heights.min() == 0
+        assert heights.max() == pytest.approx((p.mean() + 2 * p.stddev())[0])
