@@ -46,7 +46,7 @@ class Kept(methods.Method[Any]):
     folder: Path
 
     def __getattribute__(self, name: str) -> Any:
-        is_delegated = name in ("pools_folds", "encode", "classifier")
+        is_delegated = name in ("pools_folds", "encode", "classifiers")
         return getattr(self.part, name) if is_delegated else super().__getattribute__(name)
 
     def train(self, task: methods.Task) -> Any:

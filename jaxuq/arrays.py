@@ -54,7 +54,7 @@ def matmul(a: Array, b: Array) -> Array:
     """a @ b in full precision, which accelerators do not give float32 unless asked."""
     if namespace(a, b) is not np:
         return jnp.matmul(a, b, precision="highest")
-    if b.ndim == 1 or min(a.size, b.size) < _SMALL_PRODUCT:
+    if b.ndim != 2 or min(a.size, b.size) < _SMALL_PRODUCT:
         return a @ b
     from scipy.linalg import blas
 

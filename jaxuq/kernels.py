@@ -215,7 +215,7 @@ class Stationary(Kernel):
 
     def matrix(self, a: Array, b: Array) -> Array:
         length, centre = as_rank(self.value("length_scale"), 2), b.mean(0, keepdims=True)
-        return self.profile(_squared_distance((a - centre) / length, (b - centre) / length))
+        return self.profile(squared_distance((a - centre) / length, (b - centre) / length))
 
     def diagonal(self, a: Array) -> Array:
         return self.profile(0 * _ones(a))
@@ -284,7 +284,7 @@ class Periodic(Stationary):
             angle = (points - b[:1]) * (2 * math.pi / as_rank(self.value("period"), 2))
             return xp.concatenate([xp.cos(angle) / length, xp.sin(angle) / length], axis=1)
 
-        return self.profile(_squared_distance(on_circle(a), on_circle(b)))
+        return self.profile(squared_distance(on_circle(a), on_circle(b)))
 
     def profile(self, squared: Array) -> Array:
         return namespace(squared).exp(-squared / 2)
@@ -334,10 +334,11 @@ def _ones(a: Array) -> Array:
     return namespace(a).ones(a.shape[0], a.dtype)
 
 
-def _squared_distance(a: Array, b: Array) -> Array:
+def squared_distance(a: Array, b: Array) -> Array:
+    """|aᵢ − bⱼ|²: [..., n, d] and [..., m, d] to [..., n, m]; exactly zero between equal rows."""
     xp = namespace(a, b)
-    norms = (a * a).sum(1)[:, None] + (b * b).sum(1)[None]
-    squared = norms - matmul(2 * a, b.T)
+    norms = (a * a).sum(-1)[..., None] + (b * b).sum(-1)[..., None, :]
+    squared = norms - matmul(2 * a, xp.swapaxes(b, -1, -2))
     # What is left between equal rows is rounding: remove its value and keep its derivatives.
     rounding = xp.where(squared < 8 * float(xp.finfo(squared.dtype).eps) * norms, squared, 0)
     return squared - (rounding if xp is np else jax.lax.stop_gradient(rounding))

@@ -7,11 +7,12 @@ import stat
 import numpy as np
 import pytest
 from helpers import NETWORK, fitted, problem, quick
+from sklearn.gaussian_process.kernels import Matern
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 
 import jaxuq
-from jaxuq import methods, metrics
+from jaxuq import methods, metrics, testing
 from jaxuq.storage.codec import Encoder
 from jaxuq.training import Training
 
@@ -93,3 +94,58 @@ def test_where_rows_recur_a_match_is_used():
     assert np.exp(model.predict(X).log_prob(y)).min() > 0.95
     assert np.exp(model.predict(NEW[:300]).log_prob(y)).mean() < 0.35
     assert model.scores["rmse"] > 1
+
+
+def test_the_two_scale_gp_finds_wiggles_that_a_random_sample_hides():
+    random = np.random.default_rng(0)
+    x = random.uniform(-2, 2, (1200, 3))
+    y = 3 * np.tanh(x[:, 1]) + 0.5 * np.sin(12 * x[:, 0]) + 0.05 * random.normal(size=1200)
+    errors = [
+        metrics.rmse(jaxuq.fit(x[:900], y[:900], method).predict(x[900:]), y[900:])
+        for method in (methods.TwoScaleGP(), methods.LocalGP(), methods.GP(tuning_rows=50))
+    ]
+    assert max(errors[:2]) < 0.2 < 0.3 < errors[2]
+
+
+def test_a_local_gp_with_all_rows_as_neighbours_is_scikit_learns_gp():
+    task = methods.Task(X[:60], Y[:60, None], np.ones(60))
+    (local,) = methods.LocalGP(neighbors=60).train(task)
+    kernel, points = local.kernel, local.kernel.embed(np.r_[X[:60], NEW[:9]])
+    gram = kernel.smooth.value * Matern(nu=2.5)(points[:, :3])
+    gram += kernel.rough.value * Matern(nu=0.5)(points[:, 3:])
+    solved = np.linalg.solve(gram[:60, :60] + local.noise * np.eye(60), gram[:60, 60:])
+    latent = np.diag(gram[60:, 60:] - gram[60:, :60] @ solved)
+    np.testing.assert_allclose(local.moments(NEW[:9]), [Y[:60] @ solved, latent], atol=1e-5)
+
+
+def test_the_local_gp_keeps_the_contract():
+    subject = testing.Subject.of(methods.LocalGP(steps=30))
+    for check in testing.CHECKS:
+        check(subject)
+
+
+def test_the_forest_keeps_the_contract_but_for_its_gradient():
+    subject = testing.Subject.of(methods.Forest())
+    for check in set(testing.CHECKS) - {testing.check_pure_function}:
+        check(subject)
+
+
+def test_trees_as_arrays_predict_what_scikit_learn_grew(monkeypatch):
+    grown, fit = [], DecisionTreeRegressor.fit
+    monkeypatch.setattr(DecisionTreeRegressor, "fit", lambda *a: grown.append(a[0]) or fit(*a))
+    trees = methods.Forest(8).train(methods.Task(X, Y[:, None], np.ones(300)))
+    expected = np.mean([tree.predict(NEW) for tree in grown], axis=0)
+    np.testing.assert_allclose(trees.predict(NEW).mean()[:, 0], expected, atol=1e-5)
+
+
+def test_a_forests_held_out_rows_are_unseen():
+    assert jaxuq.fit(X, NEW_Y[:300], methods.Forest()).scores["rmse"] > NEW_Y[:300].std()
+
+
+def test_a_scale_that_saturates_at_both_ends_is_learned_as_one_quantity():
+    y, new = (np.clip(np.round(4 * x[:, 0] + 3 * x[:, 2]), -3, 3) * 10 + 30 for x in (X, NEW))
+    model = jaxuq.fit(X, y, "gp")
+    assert not model.predictor.blocks[0].hurdles
+    p = model.predict(NEW)
+    assert np.exp(p.log_prob(60.0)).mean() == pytest.approx(np.mean(new == 60), abs=0.03)
+    assert metrics.crps(p, new) < 2.5

@@ -14,7 +14,7 @@ from jaxuq.distributions import Grid, Table
 
 _CENSORED_SHARE = 0.1  # A smaller pile on a bound may be just the cut-off tail of the other rows.
 _CLEARANCE = 1e-3  # Of the gap between a mass and the nearest other target.
-_JITTER = 1.0  # Of the width of a discrete value's cell.
+_SPIKE_SHARE = 0.05  # A density may collapse onto a value that is this common.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,6 +58,9 @@ def plan(
     known = np.flatnonzero(~np.isnan(y[:training_rows]))
     hurdles = tuple(v for v in support.masses if not _is_censoring(v, y, known, support, inputs))
     rows = known[~np.isin(y[known], hurdles)]
+    if support.is_discrete and len(hurdles) == 2 and len(rows):
+        # A scale that piles up at both ends is one ordered quantity, which saturates.
+        hurdles, rows = (), known
     if not len(rows):  # Each row is on one of two masses; the last is then an ordinary value.
         hurdles = hurdles[:-1]
         rows = known[~np.isin(y[known], hurdles)]
@@ -115,9 +118,13 @@ def _without(support: Support, hurdles: tuple[float, ...], others: np.ndarray) -
 def _dequantized(y: np.ndarray, grid: Grid) -> np.ndarray:
     """Each value spread evenly over the numbers that round to it.
 
-    A density would otherwise collapse onto the commonest value.
+    A density would otherwise collapse onto the commonest value. Where none is common, the
+    values stay as they are, since the spreading adds noise.
     """
+    counts = np.unique(y[~np.isnan(y)], return_counts=True)[1]
+    if counts.max() < _SPIKE_SHARE * counts.sum():
+        return y
     below, above = y - grid.edge_below(y), grid.edge_above(y) - y
     half_width = np.minimum(below, above)
     half_width = np.where(np.isfinite(half_width), half_width, 0)
-    return y + _JITTER * half_width * np.random.default_rng(0).uniform(-1, 1, len(y))
+    return y + half_width * np.random.default_rng(0).uniform(-1, 1, len(y))

@@ -9,7 +9,10 @@ from jaxuq.errors import check_choice
 if TYPE_CHECKING:
     from jaxuq.methods.auto import Auto
     from jaxuq.methods.base import Fit, Method, Task
+    from jaxuq.methods.forest import Forest
     from jaxuq.methods.kernel.gp import GP
+    from jaxuq.methods.kernel.local_gp import LocalGP
+    from jaxuq.methods.kernel.two_scale import TwoScaleGP
     from jaxuq.methods.kernel.ridge import KernelRidge
     from jaxuq.methods.kernel.sparse_gp import SparseGP
     from jaxuq.methods.linear import Linear
@@ -35,7 +38,10 @@ if TYPE_CHECKING:
 _CLASSES_BY_FILE = {
     "auto": ["Auto"],
     "base": ["Fit", "Method", "Task"],
+    "forest": ["Forest"],
     "kernel.gp": ["GP"],
+    "kernel.local_gp": ["LocalGP"],
+    "kernel.two_scale": ["TwoScaleGP"],
     "kernel.ridge": ["KernelRidge"],
     "kernel.sparse_gp": ["SparseGP"],
     "linear": ["Linear"],
@@ -87,6 +93,7 @@ __all__ = [
     "Ensemble",
     "Evidential",
     "Fit",
+    "Forest",
     "Gaussian",
     "Inference",
     "KernelRidge",
@@ -94,6 +101,7 @@ __all__ = [
     "LastLayerLaplace",
     "Leverage",
     "Linear",
+    "LocalGP",
     "MCDropout",
     "Method",
     "Neighbors",
@@ -106,6 +114,7 @@ __all__ = [
     "Stack",
     "StudentT",
     "Task",
+    "TwoScaleGP",
     "get",
 ]
 

@@ -1,4 +1,4 @@
-"""The default: a stack of varied networks, neighbours, Gaussian processes and a linear model."""
+"""The default: a stack of varied networks, neighbours, trees, a GP and a linear model."""
 
 import dataclasses
 import math
@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxuq import kernels
 from jaxuq.errors import check_positive
 from jaxuq.methods.base import Fit, Task
-from jaxuq.methods.kernel.gp import GP
-from jaxuq.methods.kernel.sparse_gp import SparseGP
+from jaxuq.methods.forest import Forest
+from jaxuq.methods.kernel.local_gp import LocalGP
+from jaxuq.methods.kernel.two_scale import TwoScaleGP
 from jaxuq.methods.linear import Linear
 from jaxuq.methods.neural.neighbors import Neighbors
 from jaxuq.methods.neural.presets import StudentT
@@ -36,17 +36,15 @@ class Settings(NamedTuple):
     """Every number that shapes the preset."""
 
     few_rows: int = 2_000  # Below it there are ten folds.
-    many_rows: int = 200_000  # From here there are two folds, not four, and no GP.
-    exact_rows: int = 2_500  # More get one GP on inducing points, not two exact ones.
-    inducing: int = 500
-    tuning_rows: int = 800  # For a GP's hyperparameters.
-    neighbor_rows: tuple[int, int] = (100, 50_000)
-    distance_inputs: int = 300  # With more, there are no neighbours, and GPs only on few rows.
+    many_rows: int = 200_000  # From here there are two folds, not four.
+    exact_rows: int = 1_000  # Times the effort; with more, the GP predicts from neighbours.
+    most_exact_rows: int = 5_000
+    neighbor_rows: tuple[int, int] = (100, 50_000)  # For the forest too.
+    distance_inputs: int = 300  # With more, the only part that keeps rows is the exact GP.
     least_held_rows: int = 3_000  # Folds are added until about this many rows are held out.
     periodic_inputs: int = 150  # More inputs get no periodic embedding.
     linear_inputs: int = 3_000
     linear_logit: float = 1.5  # On few rows, its held-out score is the least inflated by tuning.
-    length_scale_pooling: float = 1.0
     soft_clip: float = 3.0
     # On few rows a bounded activation generalises better than decay alone.
     smooth_on_few_rows: NetworkSettings = NetworkSettings(0.0, "tanh", 0.1, beta=0.25)
@@ -121,30 +119,31 @@ class Auto(PoolMethod):
     def _parts_with_rows(self, rows: int, inputs: int) -> dict[str, Part]:
         parts: dict[str, Part] = {}
         is_narrow, (fewest, most) = inputs <= SETTINGS.distance_inputs, SETTINGS.neighbor_rows
+        longer = self.effort**0.5
         if is_narrow and fewest <= rows <= most:
             usual = Neighbors().training
-            steps = math.ceil((usual.max_steps or 0) * self.effort**0.5)
+            steps = math.ceil((usual.max_steps or 0) * longer)
             parts["neighbors"] = Neighbors(training=dataclasses.replace(usual, max_steps=steps))
-        smooth, rough = (
-            kernels.Constant() * shape(per_input=inputs < rows)
-            for shape in (kernels.Matern32, kernels.Matern12)
-        )
-        pooling, tuning_rows = SETTINGS.length_scale_pooling, SETTINGS.tuning_rows
-        tuning_rows = math.ceil(tuning_rows * self.effort**0.25)
-        if rows <= (SETTINGS.exact_rows if is_narrow else SETTINGS.few_rows) * self.effort**0.25:
-            parts["smooth gp"] = Ranked(GP(smooth, pooling=pooling, tuning_rows=tuning_rows))
-            parts["rough gp"] = GP(rough, pooling=pooling, tuning_rows=tuning_rows)
-        elif is_narrow and rows < SETTINGS.many_rows:
-            inducing = math.ceil(SETTINGS.inducing * self.effort**0.5)
-            sparse = SparseGP(smooth, pooling=pooling, inducing=inducing, tuning_rows=tuning_rows)
-            parts["smooth gp"] = Ranked(sparse)
+            parts["forest"] = self._forest()
+        steps = math.ceil(TwoScaleGP.steps * longer)
+        exact_rows = SETTINGS.exact_rows * max(1, self.effort) if is_narrow else SETTINGS.few_rows
+        if rows <= min(exact_rows, SETTINGS.most_exact_rows):
+            parts["gp"] = Ranked(TwoScaleGP(steps=steps))
+        elif is_narrow:
+            parts["gp"] = Ranked(LocalGP(steps=steps))
+        if is_narrow and fewest <= rows <= SETTINGS.most_exact_rows:
+            parts["interpolating gp"] = Ranked(LocalGP(steps=steps, noise_factor=0.01))
         return parts
 
-    def classifier(self) -> Part:
+    def _forest(self) -> Forest:
+        return Forest(4 * math.ceil(Forest.trees * self.effort**0.5 / 4))
+
+    def classifiers(self) -> list[Part]:
         own = SETTINGS.classifier
         module = MLP(activation=ACTIVATIONS[own.activation], soft_clip=SETTINGS.soft_clip)
         recipe = Training(weight_decay=own.weight_decay, precision=self.precision)
-        return StudentT(network=module, training=recipe).classifier()
+        networks = StudentT(network=module, training=recipe).classifiers()
+        return [*networks, self._forest()] if self.keep_rows else networks
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
         usual = 10 if rows < SETTINGS.few_rows else 4 if rows < SETTINGS.many_rows else 2

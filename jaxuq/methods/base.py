@@ -178,12 +178,12 @@ class Method(Settings, abc.ABC, Generic[State]):
         states = fitted.fold_states or fitted.final_states
         return [self.predict(state, x) for state in states]
 
-    def classifier(self) -> "Method[Any]":
-        """A method whose mean, on a target of zeros and ones, estimates the probability of a one.
+    def classifiers(self) -> "list[Method[Any]]":
+        """Methods whose means, on a target of zeros and ones, estimate the probability of a one.
 
-        It predicts whether a row's target is exactly zero, or on a bound.
+        They predict whether a row's target is exactly zero, or on a bound.
         """
-        return self
+        return [self]
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
         """How many tenths of the rows to hold out, in turn."""

@@ -147,9 +147,9 @@ class Stack(PoolMethod):
         for _, part in self.parts:
             part.announce()
 
-    def classifier(self) -> Part:
+    def classifiers(self) -> list[Part]:
         networks = [part for _, part in self.parts if part.pools_folds]
-        return (networks or [part for _, part in self.parts])[-1].classifier()
+        return (networks or [part for _, part in self.parts])[-1].classifiers()
 
     def wants_scaled_inputs(self) -> bool:
         return all(part.wants_scaled_inputs() for _, part in self.parts)

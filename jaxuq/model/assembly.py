@@ -134,7 +134,7 @@ def _train_classifiers(
     """Each classifier's fits, by seed, of whether y is the last value, if no earlier one."""
     rows = np.flatnonzero(~np.isnan(y) & ~np.isin(y, values[:-1]))
     hits = (y[rows, None] == values[-1]).astype(float)
-    classifiers = [method.classifier()]
+    classifiers = method.classifiers()
     if learner.features[:1].dense.size <= _LINEAR_INPUTS and Linear() not in classifiers:
         classifiers.insert(0, Linear())
     folds = _fold_count(_HURDLE_ROWS, len(rows))

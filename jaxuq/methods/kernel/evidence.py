@@ -17,6 +17,8 @@ _REACHES = (1.0, 0.25, 0.05)  # Starting length scales, relative to the spread o
 _SCOUTING_ROWS = 300
 _HOPELESS = 1e3
 _LARGEST_TILE = 192
+_RATE, _MOMENTUM, _SQUARE_MOMENTUM = 0.15, 0.8, 0.95
+_VARIANCE_RATE = 2.5  # Variances must travel further than length scales.
 
 
 def maximize(
@@ -33,16 +35,16 @@ def maximize(
     `noise` is None to learn it, a number to fix it, or a `Hyperparameter`. `pooling` is the
     precision of a prior that draws the logs of each vector of length scales to their mean.
     """
-    variance = max(float(np.average(y * y, weights=weight)), 1e-12)
+    variance = _signal_variance(y, weight)
     if noise is None:
-        noise = kernels.bounded(variance / 10, variance * 1e-8, variance * 10)
+        noise = _free_noise(variance)
     elif not isinstance(noise, kernels.Hyperparameter):
         noise = kernels.Hyperparameter(np.asarray(noise, float), None)
     starts = list(dict.fromkeys(kernel.starting_from(x, variance, reach) for reach in _REACHES))
     if len(starts) > 1:
         starts = [_scout(starts, float(noise.value), x, y, weight)]
     problem = _Problem(starts[0], noise, x, y, weight, pooling)
-    if not problem.bounds:
+    if not len(problem.bounds):
         return problem.decode(np.zeros(0))
     from scipy import optimize  # Slow to import, and prediction does without it.
 
@@ -56,6 +58,46 @@ def maximize(
             callback=lambda _: check_interrupt(),
         )
     return problem.decode(result.x)
+
+
+def maximize_in_batches(
+    kernel: kernels.Kernel,
+    x: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    pooling: float,
+    next_batch: Callable[[kernels.Kernel], np.ndarray],
+    steps: int,
+) -> tuple[kernels.Kernel, float]:
+    """Like `maximize`, by Adam on the rows that `next_batch` picks for the current kernel.
+
+    The likelihood of any rows that are picked by their inputs alone estimates the same kernel.
+    """
+    variance = _signal_variance(y, weight)
+    kernel, noise = kernel.starting_from(x, variance), _free_noise(variance)
+    whole = _Problem(kernel, noise, x[:1], y[:1], weight[:1], pooling)
+    logs, (first, second) = whole.start, np.zeros((2, len(whole.start)))
+    rates = _RATE * np.where(whole.is_scalar, _VARIANCE_RATE, 1)
+    for step in range(steps):
+        rows = next_batch(whole.decode(logs)[0])
+        share = len(rows) / len(y)
+        batch = _Problem(kernel, noise, x[rows], y[rows], weight[rows], share * pooling)
+        with devices.host_float64():
+            gradient = batch.loss(logs)[1]
+        # In NumPy, since optax would compile a program for each number of inputs.
+        first += (1 - _MOMENTUM) * (gradient - first)
+        second += max(1 - _SQUARE_MOMENTUM, 1 / (step + 1)) * (gradient**2 - second)
+        update = rates * min(1, 2 * (1 - step / steps)) * first / (np.sqrt(second) + 1e-9)
+        logs = np.clip(logs - update, *np.transpose(whole.bounds))
+    return whole.decode(logs)
+
+
+def _signal_variance(y: np.ndarray, weight: np.ndarray) -> float:
+    return max(float(np.average(y * y, weights=weight)), 1e-12)
+
+
+def _free_noise(variance: float) -> kernels.Hyperparameter:
+    return kernels.bounded(variance / 10, variance * 1e-8, variance * 10)
 
 
 def _scout(
@@ -93,8 +135,10 @@ class _Problem:
         self._free = [i for i, each in enumerate(self._all) if each.bounds]
         free = [self._all[i] for i in self._free]
         self._cuts = np.cumsum([each.value.size for each in free], dtype=int)[:-1]
-        self.start = np.log([value for each in free for value in each.value.flat])
-        self.bounds = [np.log(each.bounds) for each in free for _ in each.value.flat]
+        self.start = np.log(np.concatenate([[], *(np.ravel(each.value) for each in free)]))
+        sizes = np.array([each.value.size for each in free], int)
+        self.bounds = np.log([each.bounds or () for each in free]).repeat(sizes, axis=0)
+        self.is_scalar = (sizes == 1).repeat(sizes)
 
     def decode(self, logs: np.ndarray) -> tuple[kernels.Kernel, float]:
         values = list(self._all)

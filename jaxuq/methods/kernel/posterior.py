@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -115,12 +116,29 @@ class KernelMethod(Method[Posteriors]):
         return not any(getattr(part, "period", None) is not None for part in parts)
 
     def predict(self, state: Posteriors, x: Array) -> Predictive:
-        def predict_rows(rows: Array) -> Predictive:
-            moments = [output.moments(flat_rows(rows)) for output in state]
-            mean, latent = namespace(rows).stack(moments, axis=-1)
-            return latent_gaussian(mean, latent, np.array([output.noise for output in state]))
+        return predict_outputs(state, x, len(state[0].points))
 
-        return predict_in_blocks(predict_rows, x, len(state[0].points))
+
+class HasMoments(Protocol):
+    """One output's fit, of any kernel method."""
+
+    @property
+    def noise(self) -> float:
+        """The noise variance."""
+
+    def moments(self, x: Array) -> Array:
+        """The mean and the latent variance at rows [n, d], as [2, n]."""
+
+
+def predict_outputs(outputs: Sequence[HasMoments], x: Array, width: int) -> Predictive:
+    """The prediction [n, outputs]; a row's temporaries hold about `width` numbers."""
+
+    def predict_rows(rows: Array) -> Predictive:
+        moments = [output.moments(flat_rows(rows)) for output in outputs]
+        mean, latent = namespace(rows).stack(moments, axis=-1)
+        return latent_gaussian(mean, latent, np.array([output.noise for output in outputs]))
+
+    return predict_in_blocks(predict_rows, x, width)
 
 
 def by_fold(outputs: Sequence[Sequence[Predictive]]) -> list[Predictive]:

@@ -87,8 +87,8 @@ class Ensemble(Method[Members]):
     def stages(self, task: Task) -> Iterator[Fit[Members]]:
         return self._all().stages(task)
 
-    def classifier(self) -> Neural:
-        return self.member.classifier()
+    def classifiers(self) -> list[Method[Any]]:
+        return self.member.classifiers()
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
         return self.member.fold_count(rows, calibrate)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -104,9 +104,9 @@ class Neural(Method[Members]):
         label = type(self).__name__
         return Plan(label, objective, self.training, self.members, values, self.predict)
 
-    def classifier(self) -> "Neural":
+    def classifiers(self) -> list[Method[Any]]:
         head = likelihoods.Bernoulli()
-        return Neural(likelihood=head, network=self.network, training=self.training)
+        return [Neural(likelihood=head, network=self.network, training=self.training)]
 
     def fold_count(self, rows: int, calibrate: bool) -> int:
         sweeps = any(len(values) > 1 for values in self.candidates().values())
