@@ -97,7 +97,7 @@ def score(split: data.Split, variant: str, folder: Path) -> dict[str, float]:
 
 
 def run(config: Config) -> None:
-    """Prints each variant's geometric mean ratio to the yardstick, and its mean coverage."""
+    """Prints each variant's geometric mean ratio to the yardstick, its mean NLL and coverage."""
     warnings.simplefilter("ignore", jaxuq.DataWarning)
     whole = methods.Auto().stack(1_000, 10)
     variants = config.variants or (WHOLE, *dict(whole.parts), *whole.corrections, FINAL)
@@ -111,7 +111,8 @@ def run(config: Config) -> None:
                 results[name, fold] = leaderboard.remembered(folder / f"{variant}.json", compute)
         frame = pd.DataFrame(results).T.rename_axis(["table", "fold"])
         ratio = leaderboard.ratios(frame, config.data_dir, ["crps"])["crps"].iloc[-1]
-        print(f"without {variant:24}{ratio:8.4f}{frame['coverage'].mean():8.3f}", flush=True)
+        means = frame.mean()
+        print(f"without {variant:24}{ratio:8.4f}{means.nll:8.3f}{means.coverage:8.3f}", flush=True)
 
 
 if __name__ == "__main__":

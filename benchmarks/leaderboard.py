@@ -38,9 +38,11 @@ class Config:
 
 
 def score(model: jaxuq.Model, split: data.Split) -> dict[str, float]:
-    """The test rows' CRPS and 90% coverage."""
-    p = model.predict(split.x_test)
-    return {name: getattr(jaxuq.metrics, name)(p, split.y_test) for name in ("crps", "coverage")}
+    """The test rows' CRPS and 90% coverage, and the NLL of those within the model's support."""
+    p, y = model.predict(split.x_test), split.y_test
+    scores = {name: getattr(jaxuq.metrics, name)(p, y) for name in ("crps", "coverage")}
+    possible = model.support[0].holds(y)
+    return scores | {"nll": jaxuq.metrics.nll(p[possible], y[possible])}
 
 
 def remembered(path: Path, compute: Callable[[], dict[str, float]]) -> dict[str, float]:

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from jaxuq.methods.forest import Forest
     from jaxuq.methods.kernel.gp import GP
     from jaxuq.methods.kernel.local_gp import LocalGP
-    from jaxuq.methods.kernel.two_scale import TwoScaleGP
     from jaxuq.methods.kernel.ridge import KernelRidge
     from jaxuq.methods.kernel.sparse_gp import SparseGP
+    from jaxuq.methods.kernel.two_scale import TwoScaleGP
     from jaxuq.methods.linear import Linear
     from jaxuq.methods.neural.dropout import Dropout
     from jaxuq.methods.neural.ensemble import Ensemble

@@ -98,7 +98,7 @@ class Forest(Method[Trees]):
         return _grow(task, [np.zeros(0, int)] * self.trees)
 
     def cross_fit(self, task: Task) -> Fit[Trees]:
-        """Each tree leaves out some folds, and a fold is predicted by the trees that left it out."""
+        """Each tree leaves out some folds, and predicts those."""
         count = len(task.folds)
         is_disjoint = len(task.held) == sum(len(fold.hidden) for fold in task.folds)
         if not (task.refit and task.folds_cover_rows and is_disjoint and count <= self.trees):
@@ -110,7 +110,9 @@ class Forest(Method[Trees]):
         for number, fold in enumerate(task.folds):
             roots = forest.roots[(turns % count == number).any(1)]
             roots = roots[: len(roots) // _MODES * _MODES or None]
-            held_out.append(self.predict(dataclasses.replace(forest, roots=roots), task.x[fold.held]))
+            held_out.append(
+                self.predict(dataclasses.replace(forest, roots=roots), task.x[fold.held])
+            )
         return Fit(forest, held_out)
 
     def predict(self, state: Trees, x: Array) -> Predictive:

@@ -1,6 +1,7 @@
 """A Gaussian process that is smooth at long range and rough at short range, and its tuning."""
 
 import dataclasses
+from typing import cast
 
 import numpy as np
 
@@ -92,7 +93,7 @@ class TwoScaleGP(GP):
         super().__post_init__()
         check_count("steps", self.steps)
 
-    def tune(self, task: Task, output: int) -> tuple[kernels.Kernel, float]:
+    def tune(self, task: Task, output: int) -> tuple[TwoScale, float]:
         x, y = np.asarray(flat_rows(task.x)), task.y[:, output]
         random, waiting = np.random.default_rng(task.seed), list[np.ndarray]()
 
@@ -104,7 +105,10 @@ class TwoScaleGP(GP):
             return waiting.pop()
 
         rows = (x, y, task.weight)
-        return evidence.maximize_in_batches(TwoScale(), *rows, self.pooling, next_batch, self.steps)
+        tuned = evidence.maximize_in_batches(
+            TwoScale(), *rows, self.pooling, next_batch, self.steps
+        )
+        return cast(tuple[TwoScale, float], tuned)
 
 
 def _clustered_batches(
