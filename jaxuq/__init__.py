@@ -32,20 +32,25 @@ if TYPE_CHECKING:
         testing,
         training,
     )
+    from jaxuq.calibration import calibrate
     from jaxuq.comparison import compare
     from jaxuq.conformal import conformalize
     from jaxuq.distributions import Predictive
     from jaxuq.execution.runtime import Runtime
+    from jaxuq.likelihoods import Censored
     from jaxuq.model.fitting import fit, fit_seeds
     from jaxuq.model.model import Model, load
+    from jaxuq.model.wrapping import wrap
 
 __version__ = VERSION
 __all__ = [
+    "Censored",
     "DataWarning",
     "DivergenceError",
     "Model",
     "Predictive",
     "Runtime",
+    "calibrate",
     "compare",
     "conformal",
     "conformalize",
@@ -67,17 +72,21 @@ __all__ = [
     "tables",
     "testing",
     "training",
+    "wrap",
 ]
 
 _HOMES = {
+    "Censored": "likelihoods",
     "Model": "model.model",
     "Predictive": "distributions",
     "Runtime": "execution.runtime",
+    "calibrate": "calibration",
     "compare": "comparison",
     "conformalize": "conformal",
     "fit": "model.fitting",
     "fit_seeds": "model.fitting",
     "load": "model.model",
+    "wrap": "model.wrapping",
 }
 
 

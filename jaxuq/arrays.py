@@ -37,6 +37,18 @@ def as_rank(values: Numeric, rank: int) -> Array:
     return array[(None,) * (rank - array.ndim)]
 
 
+def element_mask(where: object, shape: tuple[int, ...]) -> Array:
+    """A mask of this shape, from None or from one of the same shape or of its leading axes."""
+    xp = namespace(where)
+    mask = xp.asarray(True if where is None else where)
+    if mask.dtype != bool or mask.shape != shape[: mask.ndim]:
+        raise ValueError(
+            f"where must be booleans of the shape {shape}, or of its leading axes; got "
+            f"{mask.dtype} of the shape {mask.shape}"
+        )
+    return xp.broadcast_to(mask[(..., *[None] * (len(shape) - mask.ndim))], shape)
+
+
 @contextlib.contextmanager
 def lenient_promotion() -> Iterator[None]:
     """For calls into optax, which is not written for JAX's strict modes."""

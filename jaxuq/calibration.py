@@ -8,8 +8,10 @@ import numpy as np
 
 from jaxuq import special
 from jaxuq.arrays import Array, Numeric, as_rank, evenly_spaced, namespace
-from jaxuq.distributions import Bernoulli, LocationScale, Predictive
+from jaxuq.distributions import Bernoulli, LocationScale, Predictive, as_predictive
+from jaxuq.distributions.base import Values
 from jaxuq.distributions.conformalized import Scores
+from jaxuq.metrics import matching_target
 from jaxuq.priors import Prior, maximize_posterior
 from jaxuq.records import record, static
 
@@ -73,8 +75,9 @@ class Calibration:
     contraction: Numeric | None = None
     df_range: tuple[float, float] = static(default=(3.0, 1e6))
 
-    def __call__(self, raw: Predictive) -> Predictive:
-        """The corrected prediction."""
+    def __call__(self, prediction: object) -> Predictive:
+        """The corrected prediction, from anything that `as_predictive` takes."""
+        raw = as_predictive(prediction)
         fields = (self.aleatoric, self.epistemic, self.floor, self.tail, self.stretch)
         spread = raw.spread_members(as_rank(self.epistemic, raw.ndim))
         corrected = spread.map_components(self._correct, *(as_rank(f, raw.ndim) for f in fields))
@@ -102,6 +105,34 @@ class Calibration:
         inverse_df = tail + (xp.zeros_like(raw.loc) if raw.df is None else 1 / raw.df)
         df = 1 / xp.clip(inverse_df, 1 / most, 1 / fewest)
         return LocationScale(raw.loc, stretch * xp.sqrt(squared), df, latent / squared)
+
+
+def calibrate(prediction: object, target: Values) -> Calibration:
+    """A function that corrects the width and tails of further predictions, also under jit.
+
+        p = calibrate(p_cal, y_cal)(p_new)
+
+    Args:
+      prediction: [n] or [n, outputs], for rows that the model has not seen: a `Predictive`, a
+        distrax distribution, a pair `(mean, std)`, or means alone.
+      target: their targets, of the same shape.
+    """
+    raw = jax.tree.map(_on_host, as_predictive(prediction))
+    y = np.asarray(matching_target(raw, target))
+    if y.ndim not in (1, 2):
+        raise ValueError(f"calibrate takes shapes [n] or [n, outputs]; got {y.shape}")
+    if np.any(raw.is_mass(y)):
+        raise ValueError("stretching would move counts and masses; use conformalize for those")
+    if not np.isfinite(raw.moments()).all():
+        raise ValueError("calibrate needs predictions with finite means and variances")
+    raw, y = (raw[:, None], y[:, None]) if y.ndim == 1 else (raw, y)
+    unit = np.where(np.ptp(y, axis=0) > 0, y.std(0), 1)
+    fitted = fit(HeldOut(raw.affine(0, 1 / unit), y / unit, np.ones(len(y))))
+    return dataclasses.replace(fitted, floor=fitted.floor * unit)
+
+
+def _on_host(array: Array) -> np.ndarray:
+    return np.asarray(array, float if array.dtype.kind == "f" else None)
 
 
 def fit(held_out: HeldOut) -> Calibration:

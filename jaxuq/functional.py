@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from jaxuq.arrays import PyTree
 from jaxuq.distributions import Predictive
 from jaxuq.errors import check_count
+from jaxuq.linearized import Linearized, laplace
+
+__all__ = ["Linearized", "ensemble", "laplace", "mc_dropout"]
 
 _LEAST_VARIANCE = 1e-14  # Keeps the root differentiable where all passes agree.
 

@@ -4,17 +4,20 @@ Each loss takes predictions, then the target, and returns one value for each ele
 constants included: the caller reduces. The location and the target must have the same shape;
 other parameters have that shape or are scalars. Half-precision inputs are computed in float32.
 A NaN target gives a NaN value and a zero gradient, so masked and padded rows are safe.
+`where=` does the same with a mask, and gives the value zero; `masked_mean` then reduces.
 """
 
 import inspect
+import math
 from collections.abc import Callable
-from typing import Literal, TypeVar, cast
+from typing import Literal, Protocol, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxuq import special
+from jaxuq.arrays import element_mask
 from jaxuq.errors import check_choice
 
 # Keeps softplus outputs, and the ratios formed from them, away from zero in float32.
@@ -74,52 +77,68 @@ def count_outputs(raw: jax.Array, width: int) -> int:
 
 
 @_jit
-def squared_error(prediction: ArrayLike, target: ArrayLike) -> jax.Array:
+def squared_error(
+    prediction: ArrayLike, target: ArrayLike, *, where: ArrayLike | None = None
+) -> jax.Array:
     """(y − ŷ)².
 
     Args:
       prediction: ŷ, [...].
       target: y, [...].
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
     """
-    return _on_error(jnp.square, target, prediction=prediction)
+    return _on_error(jnp.square, target, where, prediction=prediction)
 
 
 @_jit
-def gaussian_nll_log_std(mean: ArrayLike, log_std: ArrayLike, target: ArrayLike) -> jax.Array:
+def gaussian_nll_log_std(
+    mean: ArrayLike, log_std: ArrayLike, target: ArrayLike, *, where: ArrayLike | None = None
+) -> jax.Array:
     """Gaussian negative log likelihood: log σ + ½ ((y − μ)/σ)² + ½ log 2π.
 
     Args:
       mean: μ, [...].
       log_std: log σ, [...] or scalar.
       target: y, [...].
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
     """
-    return _on_error(_gaussian_nll, target, mean=mean, log_std=log_std)
+    return _on_error(_gaussian_nll, target, where, mean=mean, log_std=log_std)
 
 
 @_jit
-def gaussian_nll_log_var(mean: ArrayLike, log_var: ArrayLike, target: ArrayLike) -> jax.Array:
+def gaussian_nll_log_var(
+    mean: ArrayLike, log_var: ArrayLike, target: ArrayLike, *, where: ArrayLike | None = None
+) -> jax.Array:
     """Gaussian negative log likelihood: ½ log σ² + ½ (y − μ)²/σ² + ½ log 2π.
 
     Args:
       mean: μ, [...].
       log_var: log σ², [...] or scalar.
       target: y, [...].
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
     """
-    return _on_error(lambda e, v: _gaussian_nll(e, v / 2), target, mean=mean, log_var=log_var)
+    return _on_error(
+        lambda e, v: _gaussian_nll(e, v / 2), target, where, mean=mean, log_var=log_var
+    )
 
 
 @_jit
 def beta_nll(
-    mean: ArrayLike, log_var: ArrayLike, target: ArrayLike, *, beta: ArrayLike = 0.5
+    mean: ArrayLike,
+    log_var: ArrayLike,
+    target: ArrayLike,
+    *,
+    beta: ArrayLike = 0.5,
+    where: ArrayLike | None = None,
 ) -> jax.Array:
     """β-NLL: stop_gradient(σ^2β) × Gaussian NLL (Seitzer et al. 2022, arXiv:2203.09168).
 
@@ -130,6 +149,7 @@ def beta_nll(
       log_var: log σ², [...] or scalar.
       target: y, [...].
       beta: 0 gives the NLL; 1 gives the mean the gradient of squared error.
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
@@ -138,11 +158,18 @@ def beta_nll(
     def loss(error: jax.Array, log_var: jax.Array, beta: jax.Array) -> jax.Array:
         return jax.lax.stop_gradient(jnp.exp(beta * log_var)) * _gaussian_nll(error, log_var / 2)
 
-    return _on_error(loss, target, mean=mean, log_var=log_var, beta=beta)
+    return _on_error(loss, target, where, mean=mean, log_var=log_var, beta=beta)
 
 
 @_jit
-def student_t_nll(loc: ArrayLike, scale: ArrayLike, df: ArrayLike, target: ArrayLike) -> jax.Array:
+def student_t_nll(
+    loc: ArrayLike,
+    scale: ArrayLike,
+    df: ArrayLike,
+    target: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
+) -> jax.Array:
     """Student-t negative log likelihood.
 
     log Γ(ν/2) − log Γ((ν+1)/2) + ½ log(πνs²) + (ν+1)/2 · log(1 + (y − μ)²/(νs²))
@@ -152,18 +179,30 @@ def student_t_nll(loc: ArrayLike, scale: ArrayLike, df: ArrayLike, target: Array
       scale: s > 0, [...] or scalar.
       df: ν > 0, [...] or scalar.
       target: y, [...].
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
     """
     return _on_error(
-        lambda e, s, df: _student_t_nll(e, jnp.log(s), df), target, loc=loc, scale=scale, df=df
+        lambda e, s, df: _student_t_nll(e, jnp.log(s), df),
+        target,
+        where,
+        loc=loc,
+        scale=scale,
+        df=df,
     )
 
 
 @_jit
 def nig_nll(
-    gamma: ArrayLike, nu: ArrayLike, alpha: ArrayLike, beta: ArrayLike, target: ArrayLike
+    gamma: ArrayLike,
+    nu: ArrayLike,
+    alpha: ArrayLike,
+    beta: ArrayLike,
+    target: ArrayLike,
+    *,
+    where: ArrayLike | None = None,
 ) -> jax.Array:
     """Negative log marginal likelihood of a normal-inverse-gamma distribution.
 
@@ -176,11 +215,12 @@ def nig_nll(
       alpha: α > 0, [...] or scalar.
       beta: β > 0, [...] or scalar.
       target: y, [...].
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
     """
-    return evidential_loss(gamma, nu, alpha, beta, target, reg_weight=0.0)
+    return evidential_loss(gamma, nu, alpha, beta, target, reg_weight=0.0, where=where)
 
 
 @_jit
@@ -193,6 +233,7 @@ def evidential_loss(
     *,
     reg_weight: ArrayLike,
     regularizer: Literal["amini", "meinert"] = "amini",
+    where: ArrayLike | None = None,
 ) -> jax.Array:
     """`nig_nll` + λ |y − γ| (2ν + α), which charges for evidence spent on errors.
 
@@ -205,6 +246,7 @@ def evidential_loss(
       reg_weight: λ ≥ 0, [...] or scalar.
       regularizer: "amini" as above, or "meinert", which divides the error by the Student-t
         scale (Meinert et al. 2023, arXiv:2205.10060).
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
@@ -219,12 +261,14 @@ def evidential_loss(
         return _student_t_nll(error, log_scale, 2 * alpha) + weight * miss * (2 * nu + alpha)
 
     return _on_error(
-        loss, target, gamma=gamma, nu=nu, alpha=alpha, beta=beta, reg_weight=reg_weight
+        loss, target, where, gamma=gamma, nu=nu, alpha=alpha, beta=beta, reg_weight=reg_weight
     )
 
 
 @_jit
-def gaussian_crps(mean: ArrayLike, std: ArrayLike, target: ArrayLike) -> jax.Array:
+def gaussian_crps(
+    mean: ArrayLike, std: ArrayLike, target: ArrayLike, *, where: ArrayLike | None = None
+) -> jax.Array:
     """Continuous ranked probability score of a Gaussian, in the target's units.
 
     σ (z (2Φ(z) − 1) + 2φ(z) − 1/√π) with z = (y − μ)/σ; the absolute error where σ = 0.
@@ -233,6 +277,7 @@ def gaussian_crps(mean: ArrayLike, std: ArrayLike, target: ArrayLike) -> jax.Arr
       mean: μ, [...].
       std: σ ≥ 0, [...] or scalar.
       target: y, [...].
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
@@ -245,17 +290,24 @@ def gaussian_crps(mean: ArrayLike, std: ArrayLike, target: ArrayLike) -> jax.Arr
         cdf, density = special.cdf_and_density(z)
         return error * (2 * cdf - 1) + std * (2 * density - special.half_mean_difference())
 
-    return _on_error(loss, target, mean=mean, std=std)
+    return _on_error(loss, target, where, mean=mean, std=std)
 
 
 @_jit
-def pinball(prediction: ArrayLike, target: ArrayLike, *, quantile: ArrayLike = 0.5) -> jax.Array:
+def pinball(
+    prediction: ArrayLike,
+    target: ArrayLike,
+    *,
+    quantile: ArrayLike = 0.5,
+    where: ArrayLike | None = None,
+) -> jax.Array:
     """Quantile loss: max(τ (y − q), (τ − 1)(y − q)), least when q is the τ-quantile.
 
     Args:
       prediction: q, [...].
       target: y, [...].
       quantile: τ in (0, 1), [...] or scalar.
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
@@ -263,6 +315,7 @@ def pinball(prediction: ArrayLike, target: ArrayLike, *, quantile: ArrayLike = 0
     return _on_error(
         lambda e, q: jnp.maximum(q * e, (q - 1) * e),
         target,
+        where,
         prediction=prediction,
         quantile=quantile,
     )
@@ -270,7 +323,12 @@ def pinball(prediction: ArrayLike, target: ArrayLike, *, quantile: ArrayLike = 0
 
 @_jit
 def ppo_clipped(
-    log_prob: ArrayLike, old_log_prob: ArrayLike, advantage: ArrayLike, *, clip: ArrayLike = 0.2
+    log_prob: ArrayLike,
+    old_log_prob: ArrayLike,
+    advantage: ArrayLike,
+    *,
+    clip: ArrayLike = 0.2,
+    where: ArrayLike | None = None,
 ) -> jax.Array:
     """PPO's clipped objective as a loss: −min(ρA, clip(ρ, 1 − ε, 1 + ε) A).
 
@@ -281,6 +339,7 @@ def ppo_clipped(
       old_log_prob: under the policy that drew it, [...].
       advantage: A, [...]. NaN marks a masked element.
       clip: ε.
+      where: the elements that count, [...]; the others give zero.
 
     Returns:
       The loss, [...].
@@ -289,11 +348,58 @@ def ppo_clipped(
         dict(log_prob=log_prob, old_log_prob=old_log_prob, advantage=advantage), {"clip": clip}
     )
     old, gain = jax.lax.stop_gradient((old, gain))
-    log_ratio = jnp.where(jnp.isnan(gain), 0, new - old)
+    counted = element_mask(where, gain.shape)
+    gain = jnp.where(counted, gain, 0)
+    log_ratio = jnp.where(jnp.isnan(gain) | ~counted, 0, new - old)
     # Clipping before the exponential keeps a clipped ratio from overflowing.
     capped = jnp.minimum(log_ratio, jnp.log1p(clip))
     floored = jnp.maximum(log_ratio, jnp.log1p(-jnp.minimum(clip, 1)))
     return -gain * jnp.exp(jnp.where(gain < 0, floored, capped))
+
+
+@_jit
+def laplace_nll(
+    loc: ArrayLike, log_scale: ArrayLike, target: ArrayLike, *, where: ArrayLike | None = None
+) -> jax.Array:
+    """Laplace negative log likelihood: |y − μ| / b + log 2b.
+
+    Args:
+      loc: μ, [...].
+      log_scale: log b, [...] or scalar.
+      target: y, [...].
+      where: the elements that count, [...]; the others give zero.
+
+    Returns:
+      The loss, [...].
+    """
+
+    def loss(error: jax.Array, log_scale: jax.Array) -> jax.Array:
+        return jnp.abs(error) * jnp.exp(-log_scale) + log_scale + math.log(2)
+
+    return _on_error(loss, target, where, loc=loc, log_scale=log_scale)
+
+
+class Distribution(Protocol):
+    """A `Predictive`, or a distrax distribution."""
+
+    def log_prob(self, value: jax.Array) -> ArrayLike:
+        """Element by element."""
+
+
+def negative_log_prob(
+    distribution: Distribution, target: ArrayLike, *, where: ArrayLike | None = None
+) -> jax.Array:
+    """−log p(y), [...], for any distribution; NaN and `where` act as in the other losses."""
+    y = _at_least_float32(target)
+    counted, missing = element_mask(where, y.shape), jnp.isnan(y)
+    each = -jnp.asarray(distribution.log_prob(jnp.where(missing | ~counted, 1, y)))
+    return jnp.where(counted, jnp.where(missing, jnp.nan, each), 0)
+
+
+def masked_mean(values: jax.Array, where: ArrayLike) -> jax.Array:
+    """The mean of the values in a mask; zero, and not NaN, if it is empty."""
+    counted = element_mask(where, values.shape)
+    return jnp.where(counted, values, 0).sum() / jnp.maximum(counted.sum(dtype=values.dtype), 1)
 
 
 def _gaussian_nll(error: jax.Array, log_std: jax.Array) -> jax.Array:
@@ -306,12 +412,20 @@ def _student_t_nll(error: jax.Array, log_scale: jax.Array, df: jax.Array) -> jax
     return log_scale - special.log_density(error * jnp.exp(-log_scale), df)
 
 
-def _on_error(loss: Callable[..., jax.Array], target: ArrayLike, **named: ArrayLike) -> jax.Array:
+def _on_error(
+    loss: Callable[..., jax.Array], target: ArrayLike, where: ArrayLike | None, **named: ArrayLike
+) -> jax.Array:
     """Calls `loss(target − first, *others)` with shapes checked and NaN targets kept out."""
     (name, location), *others = named.items()
     centre, y, *parameters = _checked({name: location, "target": target}, dict(others))
     missing = jnp.isnan(y)
-    return jnp.where(missing, jnp.nan, loss(jnp.where(missing, 0, y - centre), *parameters))
+    error = jnp.where(missing, 0, y - centre)
+    if where is None:
+        return jnp.where(missing, jnp.nan, loss(error, *parameters))
+    # Masked elements may hold anything, so they get harmless values before the loss sees them.
+    counted = element_mask(where, y.shape)
+    each = loss(*(jnp.where(counted, value, 1) for value in (error, *parameters)))
+    return jnp.where(counted, jnp.where(missing, jnp.nan, each), 0)
 
 
 def _checked(alike: dict[str, ArrayLike], or_scalar: dict[str, ArrayLike]) -> list[jax.Array]:

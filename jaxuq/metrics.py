@@ -1,14 +1,25 @@
 """Scores for predictions. Each takes the prediction first, then the target.
 
-Targets are [n] or [n, outputs] and must match the prediction's shape. Scores average over all
-elements, in float64 on the host; index the prediction, `p[:, 0]`, to score one output.
+Targets must match the prediction's shape. Scores average over all elements, or those in the mask
+`where`; index the prediction, `p[:, 0]`, to score one output. They are floats, computed on the
+host, except under jit, vmap or grad, where they are JAX scalars.
 """
 
-from typing import NamedTuple
+import functools
+import inspect
+from collections.abc import Callable
+from typing import NamedTuple, ParamSpec, TypeVar
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxuq.arrays import Array, element_mask, lenient_promotion, namespace
 from jaxuq.distributions.base import Predictive, Values
+
+Arguments = ParamSpec("Arguments")
+T = TypeVar("T")
+Mask = Values | None
 
 
 class CalibrationCurve(NamedTuple):
@@ -26,168 +37,209 @@ class ErrorCurve(NamedTuple):
     oracle: np.ndarray
 
 
-def mse(prediction: Predictive | Values, target: Values) -> float:
+def _metric(score: Callable[Arguments, T]) -> Callable[Arguments, T]:
+    """If any argument is traced, the prediction and the target become JAX arrays."""
+    signature = inspect.signature(score)
+
+    @functools.wraps(score)
+    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+        if not _is_traced((args, kwargs)):
+            return score(*args, **kwargs)
+        bound = signature.bind(*args, **kwargs)
+        for name in {"prediction", "target"} & bound.arguments.keys():
+            bound.arguments[name] = jax.tree.map(jnp.asarray, bound.arguments[name])
+        with lenient_promotion():
+            return score(*bound.args, **bound.kwargs)
+
+    return wrapped
+
+
+@_metric
+def mse(prediction: Predictive | Values, target: Values, *, where: Mask = None) -> float:
     """mean((y − ŷ)²); `prediction` is a Predictive or an array of means."""
-    return float(np.mean(_errors(prediction, target) ** 2))
+    return _mean(_errors(prediction, target, where) ** 2, where)
 
 
-def rmse(prediction: Predictive | Values, target: Values) -> float:
+def rmse(prediction: Predictive | Values, target: Values, *, where: Mask = None) -> float:
     """√mean((y − ŷ)²)."""
-    return mse(prediction, target) ** 0.5
+    return mse(prediction, target, where=where) ** 0.5
 
 
-def mae(prediction: Predictive | Values, target: Values) -> float:
+@_metric
+def mae(prediction: Predictive | Values, target: Values, *, where: Mask = None) -> float:
     """mean(|y − ŷ|)."""
-    return float(np.mean(np.abs(_errors(prediction, target))))
+    return _mean(abs(_errors(prediction, target, where)), where)
 
 
-def accuracy(prediction: Predictive | Values, target: Values, *, within: float = 0.1) -> float:
+@_metric
+def accuracy(
+    prediction: Predictive | Values, target: Values, *, within: float = 0.1, where: Mask = None
+) -> float:
     """The share of elements with |y − ŷ| < within · |y|."""
-    errors = _errors(prediction, target)
-    return float(np.mean(np.abs(errors) < within * np.abs(matching_target(errors, target))))
+    errors = _errors(prediction, target, where)
+    return _mean(abs(errors) < within * abs(matching_target(errors, target, where)), where)
 
 
-def nll(prediction: Predictive, target: Values) -> float:
+@_metric
+def nll(prediction: Predictive, target: Values, *, where: Mask = None) -> float:
     """−mean(log p(y)), in nats."""
-    return -float(np.mean(prediction.log_prob(matching_target(prediction, target))))
+    return -_mean(prediction.log_prob(matching_target(prediction, target, where)), where)
 
 
-def crps(prediction: Predictive, target: Values) -> float:
+@_metric
+def crps(prediction: Predictive, target: Values, *, where: Mask = None) -> float:
     """mean(E|X − y| − ½ E|X − X′|), in the target's units."""
-    return float(np.mean(prediction.crps(matching_target(prediction, target))))
+    return _mean(prediction.crps(matching_target(prediction, target, where)), where)
 
 
-def coverage(prediction: Predictive, target: Values, level: float = 0.9) -> float:
+@_metric
+def coverage(
+    prediction: Predictive, target: Values, level: float = 0.9, *, where: Mask = None
+) -> float:
     """The share of targets inside `prediction.interval(level)`."""
-    return _interval_scores(prediction, target, level)["coverage"]
+    return _interval_scores(prediction, target, level, where)["coverage"]
 
 
-def width(prediction: Predictive, level: float = 0.9) -> float:
+@_metric
+def width(prediction: Predictive, level: float = 0.9, *, where: Mask = None) -> float:
     """mean(upper − lower) of `prediction.interval(level)`."""
     lower, upper = prediction.interval(level)
-    return float(np.mean(upper - lower))
+    return _mean(upper - lower, where)
 
 
-def interval_score(prediction: Predictive, target: Values, level: float = 0.9) -> float:
+@_metric
+def interval_score(
+    prediction: Predictive, target: Values, level: float = 0.9, *, where: Mask = None
+) -> float:
     """mean(width + 2/(1 − level) × the distance by which y misses the interval)."""
-    return _interval_scores(prediction, target, level)["interval_score"]
+    return _interval_scores(prediction, target, level, where)["interval_score"]
 
 
+@_metric
 def calibration_curve(
-    prediction: Predictive, target: Values, levels: Values | None = None
+    prediction: Predictive, target: Values, levels: Values | None = None, *, where: Mask = None
 ) -> CalibrationCurve:
     """Observed coverage of the distribution's central intervals, at 1% … 99% by default.
 
     A target with a probability of its own counts as spread evenly over its step in the cdf, so a
     calibrated prediction of counts lies on the diagonal too.
     """
-    return _calibration_curve(prediction, target, levels, None)
+    return _calibration_curve(prediction, target, levels, where, None)
 
 
 def calibration_error(
-    prediction: Predictive, target: Values, levels: Values | None = None
+    prediction: Predictive, target: Values, levels: Values | None = None, *, where: Mask = None
 ) -> float:
     """mean(|observed − expected|) along `calibration_curve`."""
-    expected, observed = calibration_curve(prediction, target, levels)
-    return float(np.mean(np.abs(observed - expected)))
+    expected, observed = calibration_curve(prediction, target, levels, where=where)
+    return _mean(abs(observed - expected))
 
 
+@_metric
 def error_curve(
     prediction: Predictive,
     target: Values,
     dropped: Values | None = None,
     *,
     uncertainty: Values | None = None,
+    where: Mask = None,
 ) -> ErrorCurve:
     """MSE as the least certain rows are dropped, 0% … 99% of them by default.
 
     Rows of equal uncertainty share their mean error, which is the expectation over their
     orders, so constant uncertainty gives a flat curve. `uncertainty` defaults to `stddev()`.
     """
-    squared = _errors(prediction, target) ** 2
-    ranked_by = matching_target(
-        squared, prediction.stddev() if uncertainty is None else uncertainty
-    )
+    squared = _errors(prediction, target, where) ** 2
+    ranked_by = prediction.stddev() if uncertainty is None else uncertainty
+    ranked_by = matching_target(squared, ranked_by, where)
     shares = np.arange(100) / 100 if dropped is None else np.asarray(dropped, dtype=float)
-    kept = np.clip(np.round((1 - shares) * squared.size).astype(int), 1, squared.size)
+    xp, counted = namespace(squared, ranked_by), element_mask(where, squared.shape).ravel()
+    kept = xp.clip(xp.round((1 - shares) * counted.sum()), 1, counted.sum())
 
-    def curve(order: np.ndarray) -> np.ndarray:
-        _, tie, counts = np.unique(order.ravel(), return_inverse=True, return_counts=True)
-        shared = np.repeat(np.bincount(tie, squared.ravel()) / counts, counts)
-        return np.cumsum(shared)[kept - 1] / kept
+    def curve(keys: Array) -> np.ndarray:
+        keys = xp.where(counted, keys.ravel(), xp.inf)
+        order = xp.argsort(keys)
+        totals = xp.cumulative_sum(
+            xp.where(counted, squared.ravel(), 0)[order], include_initial=True
+        )
+        ends = xp.searchsorted(keys[order], keys[order], side="right")  # Of each row's ties.
+        return xp.interp(kept, xp.pad(ends, (1, 0)), xp.pad(totals[ends], (1, 0))) / kept
 
     return ErrorCurve(shares, curve(ranked_by), curve(squared))
 
 
-def ause(prediction: Predictive, target: Values) -> float:
+def ause(prediction: Predictive, target: Values, *, where: Mask = None) -> float:
     """Area between `error_curve` and its oracle, relative to the MSE; 0 is a perfect ranking."""
-    _, error, oracle = error_curve(prediction, target)
-    return float(np.mean(error - oracle) / error[0]) if error[0] else 0.0
+    _, error, oracle = error_curve(prediction, target, where=where)
+    return _mean((error - oracle) / namespace(error).where(error[0] > 0, error[0], 1))
 
 
-def rank_correlation(prediction: Predictive, target: Values) -> float:
+@_metric
+def rank_correlation(prediction: Predictive, target: Values, *, where: Mask = None) -> float:
     """Spearman's correlation of `stddev()` with |y − ŷ|; NaN if either is constant."""
-    ranks = _ranks(prediction.stddev()), _ranks(np.abs(_errors(prediction, target)))
-    return float(np.corrcoef(ranks)[0, 1]) if all(map(np.ptp, ranks)) else float("nan")
+    errors = abs(_errors(prediction, target, where))
+    xp, counted = namespace(errors), element_mask(where, errors.shape).ravel()
+
+    def centred_ranks(values: Array) -> Array:
+        values = xp.where(counted, xp.asarray(values).ravel(), xp.inf)
+        return xp.where(counted, _count_below(xp.sort(values), values) - counted.sum() / 2, 0)
+
+    first, second = centred_ranks(prediction.stddev()), centred_ranks(errors)
+    norms = xp.linalg.norm(first) * xp.linalg.norm(second)
+    return _mean(first @ second / xp.where(norms > 0, norms, xp.nan))
 
 
+@_metric
 def auroc(seen: Values, unseen: Values) -> float:
     """P(unseen > seen) + ½ P(tie), for uncertainties on familiar and unfamiliar rows."""
-    seen, unseen = np.ravel(seen), np.ravel(unseen)
-    if not seen.size or not unseen.size:
+    xp = jnp if _is_traced((seen, unseen)) else np
+    familiar, other = xp.ravel(seen), xp.ravel(unseen)
+    if not familiar.size or not other.size:
         raise ValueError("auroc needs at least one seen and one unseen value")
-    return float(np.mean(_count_below(np.sort(seen), unseen)) / seen.size)
+    return _mean(_count_below(xp.sort(familiar), other)) / familiar.size
 
 
+@_metric
 def summary(
     prediction: Predictive,
     target: Values,
     level: float = 0.9,
     *,
     sample_weight: Values | None = None,
+    where: Mask = None,
 ) -> dict[str, float]:
     """Every score that needs only a prediction and its target, by name.
 
     "bias" is the mean of ŷ − y. "missed_below" and "missed_above" are the shares of targets
     under and over their intervals. `sample_weight` [n] weighs all but the two ranking scores.
     """
-    y = matching_target(prediction, target)
-    mean, aleatoric, epistemic = map(np.asarray, prediction.moments())
-    moments = Predictive.normal(mean, np.sqrt(aleatoric + epistemic))  # For the ranking scores.
-    weight = (
-        None if sample_weight is None else np.broadcast_to(np.transpose(sample_weight), y.T.shape).T
-    )
-    expected, observed = _calibration_curve(prediction, y, None, weight)
-
-    def average(values: Values) -> float:
-        return float(np.average(np.asarray(values, float), weights=weight))
-
+    y = matching_target(prediction, target, where)
+    xp, weight = namespace(y), None
+    mean, aleatoric, epistemic = map(xp.asarray, prediction.moments())
+    moments = Predictive.normal(mean, xp.sqrt(aleatoric + epistemic))  # For the ranking scores.
+    if sample_weight is not None:
+        weight = xp.broadcast_to(xp.asarray(sample_weight).T, y.T.shape).T
+    expected, observed = _calibration_curve(prediction, y, None, where, weight)
+    average = functools.partial(_mean, where=where, weight=weight)
     return {
         "rmse": average((mean - y) ** 2) ** 0.5,
-        "mae": average(np.abs(mean - y)),
+        "mae": average(abs(mean - y)),
         "bias": average(mean - y),
         "nll": -average(prediction.log_prob(y)),
         "crps": average(prediction.crps(y)),
-        **_interval_scores(prediction, y, level, weight),
-        "calibration_error": float(np.mean(np.abs(observed - expected))),
-        "ause": ause(moments, y),
-        "rank_correlation": rank_correlation(moments, y),
+        **_interval_scores(prediction, y, level, where, weight),
+        "calibration_error": _mean(abs(observed - expected)),
+        "ause": ause(moments, y, where=where),
+        "rank_correlation": rank_correlation(moments, y, where=where),
     }
 
 
-def _interval_scores(
-    prediction: Predictive, target: Values, level: float, weight: np.ndarray | None = None
-) -> dict[str, float]:
-    y = matching_target(prediction, target)
-    lower, upper = map(np.asarray, prediction.interval(level))
-    return scores_of_intervals(lower, upper, y, level, weight)
-
-
 def scores_of_intervals(
-    lower: np.ndarray, upper: np.ndarray, y: np.ndarray, level: float, weight: np.ndarray | None
+    lower: Array, upper: Array, y: Array, level: float, weight: Array | None, where: Mask = None
 ) -> dict[str, float]:
     """The entries of `summary` that depend only on the intervals; all arrays have one shape."""
-    miss = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    xp = namespace(lower, y)
+    miss = xp.maximum(lower - y, 0) + xp.maximum(y - upper, 0)
     by_row = {
         "coverage": miss == 0,
         "missed_below": y < lower,
@@ -195,49 +247,83 @@ def scores_of_intervals(
         "width": upper - lower,
         "interval_score": upper - lower + 2 / (1 - level) * miss,
     }
-    return {name: float(np.average(values, weights=weight)) for name, values in by_row.items()}
+    return {name: _mean(values, where, weight) for name, values in by_row.items()}
+
+
+def matching_target(prediction: Predictive | Array, target: Values, where: Mask = None) -> Array:
+    """The target as floats, once it is known to be complete and of the prediction's shape.
+
+    Elements outside `where` become zero.
+    """
+    xp = jnp if _is_traced((prediction, target, where)) else np
+    y = xp.asarray(target, dtype=float)
+    if y.shape != prediction.shape:
+        raise ValueError(
+            f"the target has shape {y.shape} but the prediction has shape {prediction.shape}"
+        )
+    counted = element_mask(where, y.shape)
+    y = xp.where(counted, y, 0)
+    if not y.size or (xp is np and (np.isnan(y).any() or not counted.any())):
+        raise ValueError(
+            "scores need at least one row, and targets without missing values; "
+            "where=~np.isnan(target) leaves those out"
+        )
+    return y
+
+
+def _interval_scores(
+    prediction: Predictive, target: Values, level: float, where: Mask, weight: Array | None = None
+) -> dict[str, float]:
+    y = matching_target(prediction, target, where)
+    lower, upper = map(namespace(y).asarray, prediction.interval(level))
+    return scores_of_intervals(lower, upper, y, level, weight, where)
 
 
 def _calibration_curve(
-    prediction: Predictive, target: Values, levels: Values | None, weight: np.ndarray | None
+    prediction: Predictive, target: Values, levels: Values | None, where: Mask, weight: Array | None
 ) -> CalibrationCurve:
     expected = np.arange(1, 100) / 100 if levels is None else np.asarray(levels, dtype=float)
-    y = matching_target(prediction, target)
-    top, masses = np.asarray(prediction.cdf(y)), np.asarray(prediction.is_mass(y))
-    step = np.full(y.shape, 1e-12)
-    if masses.any():
-        step += np.where(masses, np.exp(np.minimum(prediction.log_prob(y), 0)), 0)
+    y = matching_target(prediction, target, where)
+    xp = namespace(y)
+    top, masses = xp.asarray(prediction.cdf(y)), xp.asarray(prediction.is_mass(y))
+    step = xp.full(y.shape, 1e-12)
+    if xp is jnp or masses.any():
+        step += xp.where(masses, xp.exp(xp.minimum(prediction.log_prob(y), 0)), 0)
 
-    def share_below(level: float) -> float:
-        return float(np.average(np.clip(1 + (level - top) / step, 0, 1), weights=weight))
+    def share_inside(level: float) -> float:
+        low, high = (xp.clip(1 + (0.5 + s * level - top) / step, 0, 1) for s in (-0.5, 0.5))
+        return _mean(high - low, where, weight)
 
-    observed = [share_below((1 + c) / 2) - share_below((1 - c) / 2) for c in expected]
-    return CalibrationCurve(expected, np.array(observed))
+    if xp is jnp:
+        return CalibrationCurve(expected, jax.lax.map(share_inside, expected))
+    return CalibrationCurve(expected, np.array([share_inside(level) for level in expected]))
 
 
-def _count_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _mean(values: Array, where: Mask = None, weight: Array | None = None) -> float:
+    """Typed as the float that it is outside a trace."""
+    xp = jnp if _is_traced((values, where, weight)) else np
+    values = xp.asarray(values, dtype=float)
+    if where is not None:
+        counted = element_mask(where, values.shape)
+        values = xp.where(counted, values, 0)
+        weight = xp.where(counted, 1.0 if weight is None else weight, 0)
+    mean = xp.average(values, weights=weight)
+    return float(mean) if xp is np else mean
+
+
+def _is_traced(tree: object) -> bool:
+    # A list may hold a million numbers, and is not searched.
+    leaves = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, list))
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+
+
+def _count_below(ordered: Array, values: Array) -> Array:
     """How many of `ordered` lie below each value, with ties counting a half."""
     return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
 
 
-def _ranks(values: Values) -> np.ndarray:
-    _, tie, counts = np.unique(np.ravel(values), return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[tie]
-
-
-def _errors(prediction: Predictive | Values, target: Values) -> np.ndarray:
+def _errors(prediction: Predictive | Values, target: Values, where: Mask) -> Array:
+    xp = jnp if _is_traced((prediction, target, where)) else np
     mean = prediction.mean() if isinstance(prediction, Predictive) else prediction
-    mean = np.asarray(mean, dtype=float)
-    return matching_target(mean, target) - mean
-
-
-def matching_target(prediction: Predictive | np.ndarray, target: Values) -> np.ndarray:
-    """The target as float64, once it is known to be complete and of the prediction's shape."""
-    target = np.asarray(target, dtype=float)
-    if target.shape != prediction.shape:
-        raise ValueError(
-            f"the target has shape {target.shape} but the prediction has shape {prediction.shape}"
-        )
-    if not target.size or np.isnan(target).any():
-        raise ValueError("scores need at least one row, and targets without missing values")
-    return target
+    mean = xp.asarray(mean, dtype=float)
+    return matching_target(mean, target, where) - mean

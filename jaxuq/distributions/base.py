@@ -45,8 +45,8 @@ class Moments(NamedTuple):
 class Predictive(abc.ABC):
     """An independent distribution for each target value.
 
-    Build one with `normal`, `student_t` and `mixture`. It is a pytree. With JAX fields every
-    method can be jitted, vmapped and differentiated; with NumPy fields, as `Model.predict`
+    Build one with `normal`, `student_t`, `mixture` or `from_*`. It is a pytree. With JAX fields
+    each method can be jitted, vmapped and differentiated; with NumPy fields, as `Model.predict`
     returns, methods compute in NumPy and compile nothing.
 
     A subclass is a `records.record` whose leaves all lead with `shape`. It gives `shape`,
@@ -64,6 +64,33 @@ class Predictive(abc.ABC):
     ) -> "Predictive":
         """One Student-t for each element. Arguments have one shape, or are scalars."""
         return _built_in("LocationScale").checked(loc, scale, df, epistemic_share)
+
+    @staticmethod
+    def from_evidential(gamma: Array, nu: Array, alpha: Array, beta: Array) -> "Predictive":
+        """Student-t(γ, β(1+ν)/(να), 2α), of whose variance 1/(1+ν) is epistemic."""
+        scale = ((beta + beta / nu) / alpha) ** 0.5
+        return Predictive.student_t(gamma, scale, 2 * alpha, epistemic_share=1 / (1 + nu))
+
+    @staticmethod
+    def from_quantiles(values: Values, levels: Sequence[float]) -> "Predictive":
+        """Passes through quantiles [levels, *shape], with Gaussian tails."""
+        return _built_in("Quantiles").checked(values, levels)
+
+    @staticmethod
+    def from_samples(samples: Values) -> "Predictive":
+        """A continuous distribution through the order statistics of draws [samples, *shape]."""
+        return _built_in("Quantiles").of_samples(samples)
+
+    @staticmethod
+    def from_distrax(distribution: Any) -> "Predictive":
+        """From a continuous distrax or TFP distribution over scalars.
+
+        Gaussians, Student-ts, Laplaces and their mixtures are exact. Any other must have a cdf,
+        and is tabulated at 129 quantiles.
+        """
+        from jaxuq.distributions import distrax_bridge
+
+        return distrax_bridge.to_predictive(distribution)
 
     @staticmethod
     def mixture(

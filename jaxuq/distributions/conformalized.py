@@ -9,6 +9,7 @@ import numpy as np
 from jaxuq import registry
 from jaxuq.arrays import Array, namespace
 from jaxuq.distributions.base import Moments, Predictive, Values
+from jaxuq.distributions.coercion import as_predictive
 from jaxuq.distributions.components import Components
 from jaxuq.distributions.wrapper import Wrapper
 from jaxuq.errors import check_fraction
@@ -56,11 +57,13 @@ class Scores(ComparedByContent):
       values: [n, outputs].
       arm_level: the low quantile's level.
       by_tail: the outputs whose scores are tail probabilities.
+      point_std: the standard deviation that a prediction of means alone is given.
     """
 
     values: np.ndarray
     arm_level: float = 0.05
     by_tail: tuple[int, ...] = ()
+    point_std: float = 1.0
 
     @classmethod
     def measure(cls, prediction: Predictive, target: np.ndarray) -> "Scores":
@@ -76,8 +79,9 @@ class Scores(ComparedByContent):
         outputs = tuple(np.flatnonzero(by_tail).tolist())
         return cls(values.reshape(len(values), -1), by_tail=outputs)
 
-    def __call__(self, prediction: Predictive) -> Predictive:
+    def __call__(self, new: object) -> Predictive:
         """The same prediction [n] or [n, outputs], with conformal intervals."""
+        prediction = as_predictive(new, self.point_std)
         outputs = np.arange(self.values.shape[1], dtype=np.int32)
         if len(outputs) > 1 and prediction.shape[-1:] != outputs.shape:
             raise ValueError(f"expected {len(outputs)} outputs; got the shape {prediction.shape}")

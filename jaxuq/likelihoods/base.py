@@ -5,7 +5,10 @@ import dataclasses
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 
+from jaxuq import losses
+from jaxuq.arrays import element_mask
 from jaxuq.distributions import Predictive
 from jaxuq.settings import Settings
 
@@ -31,6 +34,26 @@ class Likelihood(Settings, abc.ABC):
     @abc.abstractmethod
     def predictive(self, raw: jax.Array) -> Predictive:
         """The distribution [..., outputs] that raw values stand for."""
+
+    def mean_loss(
+        self, raw: jax.Array, y: jax.Array, *, where: jax.Array | None = None
+    ) -> jax.Array:
+        """The mean of `loss` over the targets that are not NaN and, if given, are in `where`."""
+        counted = ~jnp.isnan(y) & element_mask(where, jnp.shape(y))
+        return losses.masked_mean(self.loss(raw, jnp.where(counted, y, 0)), counted)
+
+    @property
+    def support(self) -> str | None:
+        """A support for `fit`, if the likelihood itself says which values are possible.
+
+        `fit` then neither shifts nor warps the targets, and does not stretch the predictions.
+        """
+        return None
+
+    @property
+    def has_density(self) -> bool:
+        """Whether `predictive(raw).log_prob` can serve as the likelihood of a posterior."""
+        return True
 
     def diagnostics(self, raw: jax.Array) -> dict[str, jax.Array]:
         """Further values [..., outputs], whose means `model.history` follows through training."""

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 
 from jaxuq import losses
 from jaxuq.distributions import Predictive
@@ -43,9 +42,7 @@ class Evidential(Likelihood):
         )
 
     def predictive(self, raw: jax.Array) -> Predictive:
-        gamma, nu, alpha, beta = self._parameters(raw)
-        scale = jnp.sqrt((beta + beta / nu) / alpha)
-        return Predictive.student_t(gamma, scale, 2 * alpha, epistemic_share=1 / (1 + nu))
+        return Predictive.from_evidential(*self._parameters(raw))
 
     def diagnostics(self, raw: jax.Array) -> dict[str, jax.Array]:
         _, nu, _, _ = self._parameters(raw)

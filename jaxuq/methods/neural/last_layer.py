@@ -12,10 +12,10 @@ from jaxuq.arrays import Array, namespace
 from jaxuq.distributions import Predictive
 from jaxuq.distributions.location_scale import add_variance
 from jaxuq.likelihoods import Likelihood, SquaredError
+from jaxuq.linearized import evidence_precision
 from jaxuq.methods.neural.inference import Forward, Inference, Member, TrainingPass
 from jaxuq.registry import register
 
-_FIXED_POINT_STEPS = 50
 _RIDGES = np.logspace(-6, 4, 31)  # Relative to the mean eigenvalue.
 _TRAINING_LEVERAGE = 0.1  # The most that the training rows may have, on average.
 
@@ -40,9 +40,7 @@ class LastLayerLaplace(Inference):
         eigenvalues, basis = _spectrum(features, weight)
         curvature = eigenvalues[:, None] / mse
         squared_norm = (_weights_of_the_mean(likelihood, member) ** 2).sum(0) + 1e-12
-        precision = np.ones_like(mse)
-        for _ in range(_FIXED_POINT_STEPS):
-            precision = (curvature / (curvature + precision)).sum(0) / squared_norm + 1e-12
+        precision = evidence_precision(curvature, squared_norm)
         return {"mse": mse, "basis": basis, "variances": 1 / (curvature + precision)}
 
     def predict(self, forward: Forward, likelihood: Likelihood, member: Member) -> Predictive:
