@@ -1,11 +1,13 @@
 """What the studies share: recipes from flags, stored predictions, summaries and figures."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
+import jaxuq
 from jaxuq import Predictive, methods
 from jaxuq.networks import MLP
 from jaxuq.storage import values
@@ -14,10 +16,8 @@ from jaxuq.training import Training
 
 def recipe(settings: dict[str, Any]) -> dict[str, Any]:
     """The `network` and `training` of a published recipe."""
-    import optax
-
     activation = getattr(jax.nn, settings["activation"])
-    optimizer = getattr(optax, settings["optimizer"])(settings["learning_rate"])
+    optimizer = make_optimizer(settings["optimizer"], settings["learning_rate"])
     return {
         "network": MLP(settings["hidden"], activation, settings["initializer"]),
         "training": Training(
@@ -26,13 +26,23 @@ def recipe(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def make_optimizer(name: str, learning_rate: float) -> Any:
+    """One of optax's, or jaxuq's own."""
+    import optax
+
+    return (jaxuq.optimizers.soap if name == "soap" else getattr(optax, name))(learning_rate)
+
+
 def with_defaults(name: str, precision: Any, epochs: int | None = None, effort: float = 1) -> Any:
     """A named method with its own defaults, but for what the flags say."""
     method = methods.get(name)
     if name == "auto":
         return methods.Auto(effort, precision)
     if isinstance(getattr(method, "member", method), methods.Neural):
-        return methods.get(name, training=Training(epochs, precision=precision))
+        own = getattr(method, "member", method).training
+        return methods.get(
+            name, training=dataclasses.replace(own, epochs=epochs, precision=precision)
+        )
     return method
 
 

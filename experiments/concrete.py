@@ -9,7 +9,7 @@ import pandas as pd
 import jaxuq
 from jaxuq import methods, metrics, plots
 
-from . import common, data
+from . import common, config, data
 from .folder import Folder
 
 UNIT = 100  # Scores are on the strength over 100, as published.
@@ -51,11 +51,11 @@ def build(name: str, settings: dict[str, Any]) -> Any:
 
 
 def compute(settings: dict[str, Any], split: Split, folder: Folder) -> None:
-    """One part for each method, with all its seeds."""
+    """One part for each method and seed; a method's seeds train side by side."""
 
-    def part(name: str, checkpoint_dir: Any) -> Any:
+    def parts(name: str, seeds: list[int], checkpoint_dir: Any) -> Any:
         options = {"scale_target": settings["target_scale"], "checkpoint_dir": checkpoint_dir}
-        seeds, y = range(settings["seeds"]), split.y_test / UNIT
+        y = split.y_test / UNIT
         models = jaxuq.fit_seeds(*split[:2], built[name], seeds=seeds, calibrate=False, **options)
         tests = [model.predict(split.x_test).affine(0, 1 / UNIT) for model in models]
         rows = [
@@ -66,17 +66,23 @@ def compute(settings: dict[str, Any], split: Split, folder: Folder) -> None:
             | {"mse_of_surest_fifth": metrics.error_curve(test, y, [0.8]).error[0]}
             for seed, model, test in zip(seeds, models, tests, strict=True)
         ]
-        return rows, common.as_arrays(jaxuq.Predictive.concatenate(tests))
+        return [([row], common.as_arrays(test)) for row, test in zip(rows, tests, strict=True)]
+
+    def ensure(name: str) -> None:
+        own = {f"{name}-{seed}": seed for seed in config.seeds(settings)}
+        folder.ensure_all(own, functools.partial(parts, name))
 
     built = {name: build(name, settings) for name in settings["methods"]}
     # The slowest start first, so that no core idles at the end.
     order = sorted(built, key=lambda name: (not name.startswith("ppo"), name != "ensemble"))
-    jaxuq.Runtime().map(lambda name: folder.ensure(name, functools.partial(part, name)), order)
+    jaxuq.Runtime().map(ensure, order)
 
 
 def report(settings: dict[str, Any], split: Split, folder: Folder) -> pd.DataFrame:
     """Prints the table and the study's three questions, and writes the results and plots."""
-    results = folder.rows(settings["methods"])
+    results = folder.rows(
+        f"{m}-{seed}" for m in settings["methods"] for seed in config.seeds(settings)
+    )
     folder.table("results.csv", results)
     formats = dict.fromkeys(("train_mse", "test_mse", "mse_of_surest_fifth"), ".5f")
     formats |= dict.fromkeys(("rank_correlation", "coverage"), ".2f")
@@ -129,8 +135,10 @@ def _plot(results: pd.DataFrame, y: np.ndarray, folder: Folder) -> None:
     curves, (curve_ax,) = common.figure(1, size=(7, 4.2))
     calibration, (calibration_ax,) = common.figure(1, size=(5, 4.4))
     for name, panel in zip(names, panels, strict=True):
-        pooled = common.as_prediction(folder.arrays(name))
-        seeds = [pooled[start : start + len(y)] for start in range(0, len(pooled), len(y))]
+        seeds = [
+            common.as_prediction(folder.arrays(f"{name}-{s}")) for s in results["seed"].unique()
+        ]
+        pooled = jaxuq.Predictive.concatenate(seeds)
         plots.intervals(seeds[0], y, name="strength / 100", ax=panel).set_title(name)
         plots.calibration(pooled, np.tile(y, len(seeds)), label=name, ax=calibration_ax)
         for sign in (1, -1) if name == "ppo" else (1,):

@@ -1,7 +1,6 @@
 """One pass that says "I don't know": evidential regression beside an ensemble, dropout and a GP."""
 
 import dataclasses
-import functools
 import timeit
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import pandas as pd
 import jaxuq
 from jaxuq import metrics, plots
 
-from . import common, data
+from . import common, config, data
 from .folder import Folder
 
 REG_WEIGHTS = (0.0, 0.001, 0.01, 0.1, 1.0)
@@ -51,24 +50,26 @@ def build(name: str, settings: dict[str, Any]) -> Any:
 def compute(settings: dict[str, Any], problems: dict[str, Problem], folder: Folder) -> None:
     """One part for each problem and method, calibrated; and for each λ on the cubic, raw."""
 
-    def part(problem: str, name: str, method: Any, calibrate: bool, checkpoint_dir: Any) -> Any:
-        options = {"calibrate": calibrate, "checkpoint_dir": checkpoint_dir}
-        seeds, rows = range(settings["seeds"]), problems[problem]
-        models = jaxuq.fit_seeds(*rows.train, method, seeds=seeds, **options)
-        results = [
-            {"problem": problem, "method": name, "seed": seed, **_score(model, rows)}
-            for seed, model in enumerate(models)
-        ]
-        shown = common.as_arrays(models[0].predict(GRID)) if problem == "cubic" else {}
-        return results, shown | {"share": models[0].history.get("epistemic_share", [])}
+    def ensure(label: str, problem: str, name: str, method: Any, calibrate: bool) -> None:
+        def parts(seeds: list[int], checkpoint_dir: Any) -> Any:
+            options = {"calibrate": calibrate, "checkpoint_dir": checkpoint_dir}
+            models = jaxuq.fit_seeds(*problems[problem].train, method, seeds=seeds, **options)
+            return list(map(part, seeds, models))
+
+        def part(seed: int, model: jaxuq.Model) -> Any:
+            row = {"problem": problem, "method": name, "seed": seed}
+            shown = common.as_arrays(model.predict(GRID)) if problem == "cubic" else {}
+            share = model.history.get("epistemic_share", [])
+            return [row | _score(model, problems[problem])], shown | {"share": share}
+
+        folder.ensure_all({f"{label}-{seed}": seed for seed in config.seeds(settings)}, parts)
 
     for problem in problems:
         for name in settings["methods"]:
-            method = build(name, settings)
-            folder.ensure(f"{problem}-{name}", functools.partial(part, problem, name, method, True))
+            ensure(f"{problem}-{name}", problem, name, build(name, settings), True)
     for weight in REG_WEIGHTS:
         method = dataclasses.replace(build("evidential_head", settings), reg_weight=weight)
-        folder.ensure(f"sweep-{weight}", functools.partial(part, "cubic", "sweep", method, False))
+        ensure(f"sweep-{weight}", "cubic", "sweep", method, False)
 
 
 def _score(model: jaxuq.Model, problem: Problem) -> dict[str, Any]:
@@ -94,9 +95,13 @@ def _score(model: jaxuq.Model, problem: Problem) -> dict[str, Any]:
 
 def report(settings: dict[str, Any], problems: dict[str, Problem], folder: Folder) -> pd.DataFrame:
     """Prints the tables, and writes the results and plots."""
-    names = settings["methods"]
-    results = folder.rows(f"{problem}-{name}" for problem in problems for name in names)
-    sweep = folder.rows(f"sweep-{weight}" for weight in REG_WEIGHTS).drop(columns="method")
+    names, seeds = settings["methods"], config.seeds(settings)
+    results = folder.rows(
+        f"{p}-{name}-{seed}" for p in problems for name in names for seed in seeds
+    )
+    sweep = folder.rows(f"sweep-{w}-{seed}" for w in REG_WEIGHTS for seed in seeds).drop(
+        columns="method"
+    )
     folder.table("results.csv", results)
     folder.table("sweep.csv", sweep)
     formats = dict.fromkeys(("auroc", "nll", "coverage", "unseen_coverage"), ".2f")
@@ -110,9 +115,9 @@ def report(settings: dict[str, Any], problems: dict[str, Problem], folder: Folde
     for problem, weights in chosen:
         folder.say(f"Lambda chosen on held-out rows of {problem}: {weights.tolist()}")
 
-    panels = {f"cubic-{name}": name for name in names}
+    panels = {f"cubic-{name}-{seeds[0]}": name for name in names}
     folder.plot("cubic.png", _bands(panels, problems["cubic"], folder, columns=3)[0])
-    panels = {f"sweep-{weight}": f"λ = {weight:g}" for weight in REG_WEIGHTS}
+    panels = {f"sweep-{weight}-{seeds[0]}": f"λ = {weight:g}" for weight in REG_WEIGHTS}
     figure, ax = _bands(panels, problems["cubic"], folder, columns=3, spare=1)
     for part, label in panels.items():
         ax.plot(folder.arrays(part)["share"], label=label)

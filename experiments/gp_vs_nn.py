@@ -12,7 +12,7 @@ import jaxuq
 from jaxuq import kernels, methods, metrics, tables
 from jaxuq.execution import checkpoints
 
-from . import common
+from . import common, config
 from .folder import Folder
 
 TRAIN_ROWS, TEST_ROWS, INPUTS, NOISE = 1_000, 200, 10, 0.05
@@ -35,19 +35,23 @@ def generate(seed: int, categorical: int = 0) -> tuple[np.ndarray, np.ndarray]:
     return table[:TRAIN_ROWS], table[TRAIN_ROWS:]
 
 
-def load(settings: dict[str, Any]) -> list[tuple[np.ndarray, np.ndarray]]:
+def load(settings: dict[str, Any]) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """The training and test rows of each seed."""
     files = [settings["train_file"], settings["test_file"]]
     if not any(files):
-        return [generate(seed) for seed in range(settings["seeds"])]
+        return {seed: generate(seed) for seed in config.seeds(settings)}
     if not all(files):
         raise ValueError("give --train_file and --test_file together")
-    train, test = (tables.read(file).to_numpy(float) for file in files)
+    first, second = map(tables.read, files)
+    if len(first.columns) == len(second.columns) and set(first.columns) != set(second.columns):
+        raise ValueError(f"the files' columns differ: {list(first)} and {list(second)}")
+    second = second[first.columns] if set(first.columns) == set(second.columns) else second
+    train, test = first.to_numpy(float), second.to_numpy(float)
     if train.shape[1] != test.shape[1] or train.shape[1] < 2:
         raise ValueError(f"the files need the same inputs and target: {train.shape}, {test.shape}")
     # So that a restart on changed files is refused.
-    settings["data"] = checkpoints.digest((train, test))
-    return [(train, test)] * settings["seeds"]
+    settings["digest"] = checkpoints.digest((train, test))
+    return dict.fromkeys(config.seeds(settings), (train, test))
 
 
 def build(name: str, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -83,10 +87,10 @@ def compute(settings: dict[str, Any], draws: Any, folder: Folder) -> None:
         }
         return [row], {"mean": p.mean()}
 
-    for name, seed in itertools.product(settings["methods"], range(settings["seeds"])):
+    for name, seed in itertools.product(settings["methods"], config.seeds(settings)):
         folder.ensure(f"{name}-{seed}", functools.partial(part, name, seed))
     if "gp" in settings["methods"] and not settings["train_file"]:
-        for seed in range(settings["seeds"]):
+        for seed in config.seeds(settings):
             folder.ensure(f"categories-{seed}", functools.partial(_categories, seed))
 
 
@@ -106,7 +110,7 @@ def _categories(seed: int, checkpoint_dir: Any) -> Any:
 
 def report(settings: dict[str, Any], draws: Any, folder: Folder) -> pd.DataFrame:
     """Prints the tables, and writes the results and the plot."""
-    seeds = range(settings["seeds"])
+    seeds = config.seeds(settings)
     results = folder.rows(f"{name}-{seed}" for name in settings["methods"] for seed in seeds)
     folder.table("results.csv", results)
     formats = {"train_accuracy": ".1%", "test_accuracy": ".1%", "rmse": ".4f", "nll": ".2f"}

@@ -3,13 +3,16 @@
 import importlib
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+
+from absl import flags, logging
 
 from jaxuq.cli import shell
 
-from .config import Config
+from .config import Config, describe_defaults
 
-USAGE = "jaxuq-experiment --study=concrete|gp_vs_nn|evidential|uci --out=DIR [--seeds=N]"
+USAGE = "jaxuq-experiment --study=concrete|gp_vs_nn|evidential|uci|table --out=DIR [--seeds=N]"
 
 
 def run(config: Config) -> Any:
@@ -38,12 +41,25 @@ def run(config: Config) -> Any:
     return results
 
 
+def _start_logging() -> None:
+    """As `absl.app.run` would, with a file only where --log_dir asks for one."""
+    flags.FLAGS.mark_as_parsed()
+    if flags.FLAGS.log_dir:
+        Path(flags.FLAGS.log_dir).mkdir(parents=True, exist_ok=True)
+        logging.get_absl_handler().use_absl_log_file("jaxuq-experiment")
+    logging.use_absl_handler()
+    if flags.FLAGS.log_dir and not flags.FLAGS["verbosity"].present:
+        logging.set_verbosity(logging.INFO)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     """Parses the command line, and runs."""
     shell.collect_rarely()
     with shell.one_line_errors("jaxuq-experiment"):
-        config = shell.parse(Config, sys.argv[1:] if argv is None else argv, USAGE)
+        arguments = sys.argv[1:] if argv is None else argv
+        config = shell.parse(Config, arguments, USAGE, logging=True, more_help=describe_defaults())
         config.settings()
+        _start_logging()
         shell.keep_compiled_programs()
         run(config)
 

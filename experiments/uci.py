@@ -11,7 +11,7 @@ import pandas as pd
 import jaxuq
 from jaxuq import metrics
 
-from . import common, uci_data
+from . import common, config, uci_data
 from .folder import Folder
 
 # The best probabilistic model in arXiv:2405.09536, 2206.07275, 1910.03225 and 2508.17056;
@@ -39,7 +39,7 @@ def _parts(settings: dict[str, Any], sets: dict[str, Any]) -> dict[str, tuple[An
     return {
         f"{name}-{method}-{number}-{seed}": (name, method, number, seed, rows)
         for name, (_, y) in sets.items()
-        for method, seed in itertools.product(settings["methods"], range(settings["seeds"]))
+        for method, seed in itertools.product(settings["methods"], config.seeds(settings))
         for number, rows in enumerate(uci_data.splits(name, len(y))[: settings["splits"]])
     }
 

@@ -115,3 +115,23 @@ def map_blocks(function: Callable[[slice], T], blocks: list[slice], rows: int) -
         for whole, part in zip(jax.tree.leaves(joined), jax.tree.leaves(result), strict=True):
             whole[block] = part
     return joined
+
+
+def named_leaves(tree: PyTree) -> dict[str, PyTree]:
+    """The leaves in their usual order, under paths such as "network/layer_0/kernel"."""
+    pairs = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in pairs}
+
+
+def one_by_one(factor: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    """A function of one matrix that, under vmap on a CPU, loops. It has no derivative.
+
+    A batched LAPACK call waits on XLA's own thread pool, and several at once deadlock it.
+    """
+    looped = jax.custom_batching.custom_vmap(factor)
+
+    @looped.def_vmap
+    def _(size: int, batched: list[bool], matrices: jax.Array) -> tuple[jax.Array, bool]:
+        return looped(matrices[0])[None] if size == 1 else jax.lax.map(looped, matrices), True
+
+    return lambda matrix: jax.lax.platform_dependent(matrix, cpu=looped, default=factor)

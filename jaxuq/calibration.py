@@ -117,7 +117,7 @@ def calibrate(prediction: object, target: Values) -> Calibration:
         distrax distribution, a pair `(mean, std)`, or means alone.
       target: their targets, of the same shape.
     """
-    raw = jax.tree.map(_on_host, as_predictive(prediction))
+    raw = on_host(as_predictive(prediction))
     y = np.asarray(matching_target(raw, target))
     if y.ndim not in (1, 2):
         raise ValueError(f"calibrate takes shapes [n] or [n, outputs]; got {y.shape}")
@@ -131,8 +131,9 @@ def calibrate(prediction: object, target: Values) -> Calibration:
     return dataclasses.replace(fitted, floor=fitted.floor * unit)
 
 
-def _on_host(array: Array) -> np.ndarray:
-    return np.asarray(array, float if array.dtype.kind == "f" else None)
+def on_host(prediction: Predictive) -> Predictive:
+    """The same prediction, with NumPy fields in float64."""
+    return jax.tree.map(lambda a: np.asarray(a, float if a.dtype.kind == "f" else None), prediction)
 
 
 def fit(held_out: HeldOut) -> Calibration:

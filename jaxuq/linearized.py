@@ -154,7 +154,7 @@ def _laplace(
     curvature, turn = jnp.linalg.eigh(span.T @ times_curvature(span))
     curvature = jnp.maximum(curvature, 0)
     if prior_precision is None:
-        prior_precision = evidence_precision(curvature, flat @ flat + 1e-12)
+        prior_precision = jnp.asarray(evidence_precision(curvature, flat @ flat + 1e-12))
     precision = jnp.asarray(prior_precision, flat.dtype)
     return Linearized(params, span @ turn, curvature, precision, noise, apply)
 

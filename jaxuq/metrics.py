@@ -68,7 +68,7 @@ def rmse(prediction: Predictive | Values, target: Values, *, where: Mask = None)
 @_metric
 def mae(prediction: Predictive | Values, target: Values, *, where: Mask = None) -> float:
     """mean(|y − ŷ|)."""
-    return _mean(abs(_errors(prediction, target, where)), where)
+    return _mean(_size(_errors(prediction, target, where)), where)
 
 
 @_metric
@@ -77,7 +77,7 @@ def accuracy(
 ) -> float:
     """The share of elements with |y − ŷ| < within · |y|."""
     errors = _errors(prediction, target, where)
-    return _mean(abs(errors) < within * abs(matching_target(errors, target, where)), where)
+    return _mean(_size(errors) < within * _size(matching_target(errors, target, where)), where)
 
 
 @_metric
@@ -132,7 +132,7 @@ def calibration_error(
 ) -> float:
     """mean(|observed − expected|) along `calibration_curve`."""
     expected, observed = calibration_curve(prediction, target, levels, where=where)
-    return _mean(abs(observed - expected))
+    return _mean(_size(observed - expected))
 
 
 @_metric
@@ -177,7 +177,7 @@ def ause(prediction: Predictive, target: Values, *, where: Mask = None) -> float
 @_metric
 def rank_correlation(prediction: Predictive, target: Values, *, where: Mask = None) -> float:
     """Spearman's correlation of `stddev()` with |y − ŷ|; NaN if either is constant."""
-    errors = abs(_errors(prediction, target, where))
+    errors = _size(_errors(prediction, target, where))
     xp, counted = namespace(errors), element_mask(where, errors.shape).ravel()
 
     def centred_ranks(values: Array) -> Array:
@@ -223,12 +223,12 @@ def summary(
     average = functools.partial(_mean, where=where, weight=weight)
     return {
         "rmse": average((mean - y) ** 2) ** 0.5,
-        "mae": average(abs(mean - y)),
+        "mae": average(_size(mean - y)),
         "bias": average(mean - y),
         "nll": -average(prediction.log_prob(y)),
         "crps": average(prediction.crps(y)),
         **_interval_scores(prediction, y, level, where, weight),
-        "calibration_error": _mean(abs(observed - expected)),
+        "calibration_error": _mean(_size(observed - expected)),
         "ause": ause(moments, y, where=where),
         "rank_correlation": rank_correlation(moments, y, where=where),
     }
@@ -327,3 +327,7 @@ def _errors(prediction: Predictive | Values, target: Values, where: Mask) -> Arr
     mean = prediction.mean() if isinstance(prediction, Predictive) else prediction
     mean = xp.asarray(mean, dtype=float)
     return matching_target(mean, target, where) - mean
+
+
+def _size(values: Array) -> Array:
+    return namespace(values).abs(values)

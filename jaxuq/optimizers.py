@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxuq.arrays import PyTree
+from jaxuq.arrays import PyTree, one_by_one
 
 _LARGEST_SIDE = 256  # A longer side is left unrotated: its basis would cost more than it saves.
 _GRAM_DECAY = 0.95
@@ -109,20 +109,4 @@ def _refresh(slot: _Slot) -> _Slot:
     return _Slot(_rotate(slot.momentum, turns), second_moment, slot.grams, bases)
 
 
-def _orthonormal(matrix: jax.Array) -> jax.Array:
-    return jax.lax.platform_dependent(matrix, cpu=_factor_one_by_one, default=_factor)
-
-
-def _factor(matrix: jax.Array) -> jax.Array:
-    return jnp.linalg.qr(matrix)[0]
-
-
-# A batched LAPACK call waits on XLA's own thread pool, and several at once deadlock it.
-_factor_one_by_one = jax.custom_batching.custom_vmap(_factor)
-
-
-@_factor_one_by_one.def_vmap
-def _factor_each(size: int, batched: list[bool], matrices: jax.Array) -> tuple[jax.Array, bool]:
-    if size == 1:
-        return _factor_one_by_one(matrices[0])[None], True
-    return jax.lax.map(_factor_one_by_one, matrices), True
+_orthonormal = one_by_one(lambda matrix: jnp.linalg.qr(matrix)[0])

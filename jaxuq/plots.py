@@ -101,7 +101,8 @@ def history(
         raise ValueError(f"this model's history has {list(model.history)}, not {name!r}")
     values = model.history[name]
     ax = _axis(ax, "epoch", name.replace("_", " "))
-    return _line(ax, np.arange(1, len(values) + 1), values, label)
+    measured = np.flatnonzero(~np.isnan(values))
+    return _line(ax, measured + 1, values[measured], label)
 
 
 def ranking(comparison: "Comparison", target: str | None = None, *, ax: Axes | None = None) -> Axes:

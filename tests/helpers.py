@@ -18,7 +18,15 @@ from jaxuq.training import Training
 HERE = str(Path(__file__).parent)
 NETWORK = MLP((24, 24), jax.nn.silu)
 NEURAL = ("point", "log_std", "log_var", "student_t", "mc_dropout", "evidential", "ppo")
-NEURAL += ("ensemble", "laplace")
+NEURAL += ("ensemble", "laplace", "quantiles")
+SAMPLERS = {"swag": {"draws": 6}, "variational": {"draws": 6, "steps": 300}}
+SAMPLERS["mcmc"] = {
+    "draws": 3,
+    "warmup": 25,
+    "thinning": 2,
+    "members": 2,
+    "network": MLP((8,), jax.nn.silu),
+}
 
 
 def recipe(epochs=60, **settings):
@@ -26,8 +34,11 @@ def recipe(epochs=60, **settings):
 
 
 def quick(name, epochs=60, **settings):
-    if name in NEURAL:
-        return methods.get(name, **({"network": NETWORK, "training": recipe(epochs)} | settings))
+    if name in (*NEURAL, *SAMPLERS):
+        usual = {"network": NETWORK, "training": recipe(epochs)} | SAMPLERS.get(name, {})
+        return methods.get(name, **(usual | settings))
+    if name == "deep_kernel":
+        return methods.DeepKernel(4, 48, network=NETWORK, training=recipe(20), **settings)
     if name == "neighbors":
         return methods.Neighbors(8, training=Training(batch_size=160, max_steps=150), **settings)
     small = {"auto": {"effort": 0.05}, "sparse_gp": {"inducing": 60}}

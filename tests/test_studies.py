@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import problem, python
 from jaxuq_experiments import data, uci_data
 from jaxuq_experiments.run import Config, main, run
 
@@ -120,3 +121,69 @@ def test_the_bundled_concrete_is_the_benchmarks(data_dir):
     x, y = uci_data.load("concrete", data_dir / "uci")
     np.testing.assert_array_equal(np.c_[x, y], data.concrete())
     assert uci_data.load("naval", data_dir / "uci")[0].shape == (11_934, 16)
+
+
+@pytest.fixture
+def table_flags(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxuq.cli.shell.keep_compiled_programs", lambda: None)
+    monkeypatch.chdir(tmp_path)
+    x, y = problem(200)
+    pd.DataFrame(x, columns=list("abc")).assign(y=y).to_csv("rows.csv", index=False)
+    (tmp_path / "my_methods.py").write_text("from jaxuq.methods import Linear as My_Line\n")
+    return ["--study=table", "--data=rows.csv", "--target=y", "--out=out"]
+
+
+def test_the_table_study_sweeps_grows_and_writes_everything(table_flags, tmp_path, capsys):
+    flags = [*table_flags, "--methods=point,my_methods:My_Line", "--epochs=40", "--hidden=16"]
+    flags += ["--optimizer=adam", "--sweep=learning_rate=1e-6,3e-2", "--save_models", "--seeds=1"]
+    main(flags)
+    capsys.readouterr()
+    main([*flags, "--first_seed=1", "--tensorboard"])
+    assert "seed=0000" not in capsys.readouterr().err
+    results = pd.read_csv("out/results.csv")
+    rmse = results.groupby("learning_rate")["rmse"].mean()
+    assert len(results) == 6 and rmse[3e-2] < 0.5 < 1.2 < rmse[1e-6]
+    summary = pd.read_csv("out/summary.csv").set_index("learning_rate")
+    assert summary.loc[3e-2, "rmse"] == pytest.approx(rmse[3e-2])
+    assert len(pd.read_csv("out/histories.csv")) == 4 * 40
+    for name in ("summary.md", "summary.tex"):
+        assert r"my\_methods:My\_Line" in (tmp_path / "out" / name).read_text()
+    assert (
+        len(list(tmp_path.glob("out/models/*"))) == len(list(tmp_path.glob("out/tens*/*/*"))) == 6
+    )
+    assert "finished point" in (tmp_path / "out/log.txt").read_text()
+
+
+def test_a_test_file_is_read_by_name(table_flags):
+    pd.read_csv("rows.csv").iloc[:, ::-1].to_csv("reversed.csv", index=False)
+    for study, given in (("table", table_flags[1:3]), ("gp_vs_nn", ["--train_file=rows.csv"])):
+        flags = ["--methods=linear", "--seeds=1", "--test_file=reversed.csv", f"--out={study}"]
+        main([f"--study={study}", *given, *flags])
+        assert pd.read_csv(f"{study}/results.csv")["rmse"][0] < 0.6
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--study=gp_vs_nn --methods=log_std --epochs=1", "--epochs applies to none"),
+        ("--study=uci --methods=linear --effort=2", "--effort applies to none"),
+        ("--study=concrete --methods=point --passes=5", "--passes applies to none"),
+        ("--methods=my_methods:My_Line --epochs=3", "--epochs applies to none"),
+        ("--methods=gp --sweep=learning_rate=1,2", "applies to none"),
+        ("--methods=point --sweep=epochs=many", "must list values"),
+        ("--methods=nowhere:Mine", "cannot load the method"),
+        ("--target=z", "unknown target"),
+    ],
+)
+def test_no_flag_is_ignored(flags, message, table_flags, tmp_path):
+    with pytest.raises(SystemExit, match=message):
+        main([*(["--out=out"] if "--study" in flags else table_flags), *flags.split()])
+    assert not (tmp_path / "out").exists()
+
+
+def test_absls_own_flags(table_flags, tmp_path):
+    script = "from jaxuq_experiments.run import main; main(sys.argv[1:])"
+    assert "--learning_rate=0.0001" in python(script, "--helpfull")
+    logged = ["--methods=linear", "--seeds=1", "--log_dir=logs", "-v=0", "--alsologtostderr"]
+    python(script, *table_flags, *logged)
+    assert "finished linear" in (tmp_path / "logs/jaxuq-experiment.INFO").read_text()

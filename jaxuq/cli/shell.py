@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import dataclasses
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -28,16 +29,19 @@ _DEFINE: dict[type, Any] = {
 }
 
 
-def flag(default: Any, text: str) -> Any:
+def flag(default: Any, text: str, *, repeats: bool = False) -> Any:
     """A dataclass field that is also a flag with this help; `...` makes it required."""
     default = dataclasses.MISSING if default is ... else default
-    return dataclasses.field(default=default, metadata={"help": text})
+    return dataclasses.field(default=default, metadata={"help": text, "repeats": repeats})
 
 
-def parse(config: type[T], argv: Sequence[str], usage: str) -> T:
+def parse(
+    config: type[T], argv: Sequence[str], usage: str, *, logging: bool = False, more_help: str = ""
+) -> T:
     """Fills a dataclass: fields made by `flag` from flags, and the others from arguments.
 
-    The flags live in their own set, so nothing is defined in a program that imports jaxuq.
+    The flags live in their own set, so nothing is defined in a program that imports jaxuq. With
+    `logging` they include absl's own, such as --verbosity. --helpfull adds `more_help`.
     """
     values, places, fields = flags.FlagValues(), [], dataclasses.fields(config)  # type: ignore[arg-type]
     for field in fields:
@@ -51,17 +55,27 @@ def parse(config: type[T], argv: Sequence[str], usage: str) -> T:
         )
         default = None if field.default is dataclasses.MISSING else field.default
         define = _DEFINE.get(kind, flags.DEFINE_list)  # type: ignore[arg-type]
+        define = flags.DEFINE_multi_string if field.metadata["repeats"] else define
         default = list(default) if isinstance(default, tuple) else default
         define(field.name, default, field.metadata["help"], flag_values=values, module_name="flags")
+    own = list(values)
+    if logging:
+        importlib.import_module("absl.logging")
+        for each in flags.FLAGS.get_flags_for_module("absl.logging"):
+            values[each.name] = each
+            if each.short_name:
+                values[each.short_name] = each
     if {"--help", "-h", "--helpshort", "--helpfull"} & set(argv):
         print(f"usage: {usage}\n\n{config.__doc__}\n{values.module_help('flags')}")
         print("  --flagfile: a file of further flags, one to a line.")
+        if "--helpfull" in argv and logging:
+            print(f"{flags.FLAGS.module_help('absl.logging')}\n\n{more_help}")
         raise SystemExit(0)
     values.set_gnu_getopt(True)
     given = values(["", *argv])[1:]
     if len(given) != len(places):
         raise ValueError(f"expected {usage}; got the arguments {given}")
-    found = {name: values[name].value for name in values}
+    found = {name: values[name].value for name in own}
     for field in fields:
         if field.default is dataclasses.MISSING and found.get(field.name, True) in (None, "", []):
             raise ValueError(f"--{field.name} is required: {usage}")

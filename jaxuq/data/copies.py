@@ -95,13 +95,25 @@ class Fingerprints:
             return cls(kept, complete, _MOST_NATURAL_COPIES)
         return cls(kept, complete, repeats, agreement or 0.0)
 
-    def check_new(self, table: np.ndarray, y: np.ndarray) -> None:
-        """Raises a ValueError if more of these rows trained the model than chance allows."""
+    def seen_share(self, table: np.ndarray, y: np.ndarray) -> float:
+        """The share of these rows that trained the model; zero if chance allows as many."""
         hashes = fingerprint(table, y)
         known = np.isin(hashes if self.complete else hashes[hashes <= self.hashes[-1]], self.hashes)
         noise = 3 * (self.repeats * (1 - self.repeats) / max(1, len(known))) ** 0.5
-        if known.any() and known.mean() > self.repeats + noise + _SLACK:
+        share = float(known.mean()) if known.any() else 0.0
+        return share if share > self.repeats + noise + _SLACK else 0.0
+
+    def check_new(self, table: np.ndarray, y: np.ndarray, harm: str = "a guarantee") -> None:
+        """Raises a ValueError if more of these rows trained the model than chance allows."""
+        if share := self.seen_share(table, y):
             raise ValueError(
-                f"about {known.mean():.0%} of these rows trained the model, so their errors are "
-                "too small for a guarantee; use rows that it has not seen"
+                f"about {share:.0%} of these rows trained the model, so their errors are "
+                f"too small for {harm}; use rows that it has not seen"
             )
+
+    def with_rows(self, table: np.ndarray, y: np.ndarray) -> "Fingerprints":
+        """The same, after further rows have trained the model."""
+        new = fingerprint(table, y)
+        distinct = np.union1d(self.hashes, new if self.complete else new[new <= self.hashes[-1]])
+        complete = self.complete and len(distinct) <= _KEPT_FINGERPRINTS
+        return dataclasses.replace(self, hashes=distinct[:_KEPT_FINGERPRINTS], complete=complete)

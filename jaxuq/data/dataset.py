@@ -28,6 +28,7 @@ class Handling:
     validation: tuple[Inputs, Inputs] | None = None
     merge_copies: bool = True
     screen_targets: bool = True
+    columns: tuple[Column, ...] | None = None  # Those of a model that training goes on from.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,7 +81,7 @@ class Dataset:
         if rows.is_frame(checked.x):
             from jaxuq.data import frames
 
-            columns = frames.infer(checked.x, notes)
+            columns = handling.columns or frames.infer(checked.x, notes)
             table = frames.encode(columns, checked.x, notes)[0]
             headers = tuple(tuple(map(str, frame.columns)) for frame in (checked.x, x))
         screening.check_leaks(table, columns, checked, notes)

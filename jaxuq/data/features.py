@@ -78,6 +78,11 @@ class Features:
     def __getitem__(self, rows: np.ndarray | slice) -> "Features":
         return Features(self.numbers[rows], self.missing[rows], self.codes[rows], self.layout)
 
+    def followed_by(self, other: "Features") -> "Features":
+        """These host rows, and then the other's."""
+        numbers, missing = np.r_[self.numbers, other.numbers], np.r_[self.missing, other.missing]
+        return Features(numbers, missing, np.r_[self.codes, other.codes], self.layout)
+
     @functools.cached_property
     def dense(self) -> Array:
         """One array [n, ...]: the numbers, an indicator for each label, and marks of gaps."""

@@ -226,7 +226,10 @@ def _target(y: Inputs, name: str = "y") -> tuple[np.ndarray, tuple[str, ...]]:
         return values.reshape(y.shape), names
     values = _as_array(y, name).astype(float)
     if values.ndim > 2 or 0 in values.shape[1:]:
-        raise ValueError(f"{name} must have shape [n] or [n, outputs]; got {values.shape}")
+        raise ValueError(
+            f"{name} must have shape [n] or [n, outputs]; got {values.shape}. Only a network of "
+            "your own, in fit, takes a dense target"
+        )
     return values, ()
 
 

@@ -1,12 +1,14 @@
 """Every decision that training made about the inputs."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxuq.arrays import Array, namespace
+from jaxuq.arrays import Array, PyTree, namespace
 from jaxuq.data import effects, folds, rows
 from jaxuq.data.columns import Column
 from jaxuq.data.dataset import Dataset
@@ -15,6 +17,7 @@ from jaxuq.data.features import MOST_INDICATORS, DenseLayout, Features
 from jaxuq.data.imputation import Completions, Imputer
 from jaxuq.data.outputs import OutputPlan
 from jaxuq.data.scaling import InputScaling
+from jaxuq.data.trees import TreeInputs
 from jaxuq.records import record, static
 
 _MOST_GUIDES = 8
@@ -33,6 +36,7 @@ class Schema:
       headers: other lists of names, one of which an array in the frame's place may follow.
       effects: further numbers for each category with very many labels.
       imputer: for inputs that go missing later; None unless rows are vectors of floats.
+      tree: how a pytree of inputs becomes a table; None for others.
     """
 
     scaling: InputScaling
@@ -42,6 +46,7 @@ class Schema:
     headers: tuple[tuple[str, ...], ...] = static(default=())
     effects: tuple[LabelEffects, ...] = ()
     imputer: Imputer | None = None
+    tree: TreeInputs | None = None
 
     @classmethod
     def plain(cls, table: np.ndarray, columns: tuple[Column, ...] | None) -> Features:
@@ -52,9 +57,17 @@ class Schema:
 
     @classmethod
     def fit(
-        cls, table: np.ndarray, data: Dataset, plans: Sequence[OutputPlan], standardize: bool
+        cls,
+        table: np.ndarray,
+        data: Dataset,
+        plans: Sequence[OutputPlan],
+        standardize: bool,
+        one_channel: bool = False,
     ) -> tuple["Schema", Features]:
-        """The schema of the training rows, and the features of all rows of the table."""
+        """The schema of the training rows, and the features of all rows of the table.
+
+        With `one_channel`, the rows' last axis holds positions, which all get one scale.
+        """
         raw, codes = map(np.asarray, _split(table, data.columns))
         training, guide = slice(data.training_rows), _guide(data, plans)
         if standardize and raw.ndim == 2:
@@ -68,7 +81,9 @@ class Schema:
             )
             raw = repaired if len(repaired) == len(raw) else np.r_[repaired, raw[len(repaired) :]]
         else:
-            scaling = InputScaling.plain(raw[training], standardize)
+            scaling = InputScaling.plain(
+                raw[training, ..., None] if one_channel else raw[training], standardize
+            )
         numbers, missing = map(np.asarray, scaling(raw))
         layout = DenseLayout.fit(codes[training], missing[training], centred=standardize)
         schema = cls(scaling, layout, table.shape[1:], data.columns, data.headers)
@@ -86,7 +101,26 @@ class Schema:
 
     def encode(self, x: rows.Inputs, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """New rows as a table [n, *shape], and which hold a category that training never saw."""
+        x = self.tree.pack(x) if self.tree else x
         return rows.encode(x, self.columns, self.headers, self.shape, notes)
+
+    def traced(self, x: PyTree) -> jax.Array:
+        """Numbers, or a pytree of them, as a JAX table [n, *shape]."""
+        return rows.shaped(jnp.asarray(self.tree.pack(x) if self.tree else x), self.shape)
+
+    def resized(self, x: rows.Inputs) -> "Schema":
+        """The schema of rows that differ from training's in length; their channels must agree."""
+        if self.tree:
+            tree = self.tree.resized(x)
+            size = sum(map(math.prod, tree.layout.shapes))
+            return dataclasses.replace(self, tree=tree, shape=(size, 1))
+        shape = tuple(getattr(x, "shape", ())[1:])
+        if len(shape) != len(self.shape) or shape == self.shape or self.columns:
+            return self
+        if len(shape) == 1 and self.imputer is None and self.scaling.std is None:  # Tokens.
+            return dataclasses.replace(self, shape=shape, scaling=InputScaling(np.zeros(1), None))
+        has_channels = len(shape) > 1 and len(self.scaling.mean) in (1, shape[-1])
+        return dataclasses.replace(self, shape=shape) if has_channels else self
 
     def features(self, table: Array) -> Features:
         """Scales a NumPy or JAX table [n, *shape]."""
@@ -137,8 +171,8 @@ def _extended(
 
 def _guide(data: Dataset, plans: Sequence[OutputPlan]) -> np.ndarray:
     """What the fits will be asked to predict, standardised, [n, k]."""
-    columns = []
-    for y, plan in zip(data.y.T, plans, strict=True):
+    columns = [] if plans else list(data.y.T)
+    for y, plan in zip(data.y.T, plans, strict=False):
         columns += [plan.latent, *(np.where(np.isnan(y), y, y == v) for v in plan.hurdles)]
     guide = np.column_stack(columns[:_MOST_GUIDES])
     guide = guide - np.nanmean(guide, 0)

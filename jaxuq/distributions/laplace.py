@@ -22,7 +22,8 @@ class Laplace(Predictive):
         return Moments(self.loc + 0, 2 * self.scale**2, 0 * self.scale)
 
     def _log_prob(self, value: Array) -> Array:
-        return -abs(value - self.loc) / self.scale - namespace(self.scale).log(2 * self.scale)
+        xp = self._namespace(value)
+        return -xp.abs(value - self.loc) / self.scale - xp.log(2 * self.scale)
 
     def _cdf(self, value: Array) -> Array:
         return _lower_tail((value - self.loc) / self.scale)
@@ -36,7 +37,7 @@ class Laplace(Predictive):
         return self.loc + self.scale * xp.where(level < 0.5, depth, -depth)
 
     def _crps(self, value: Array) -> Array:
-        distance = abs(value - self.loc)
+        distance = self._namespace(value).abs(value - self.loc)
         return distance + self.scale * (namespace(distance).exp(-distance / self.scale) - 0.75)
 
     def _affine(self, shift: Array, factor: Array) -> Predictive:

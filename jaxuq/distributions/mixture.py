@@ -190,6 +190,19 @@ class Mixture(Predictive):
         return self._with(part._affine(shift[..., None], factor[..., None]) for part in self.parts)
 
 
+def member_loadings(prediction: Predictive) -> Array:
+    """√weight × (mean − pooled mean) for each rival member, nested ones too, [*shape, members]."""
+    mean = prediction._mean()
+    xp, columns = namespace(mean), [0 * mean[..., None]]
+    if isinstance(prediction, Mixture) and not prediction.modes:
+        for part, weight in zip(prediction.parts, prediction.weights, strict=True):
+            offsets = (part._mean() - mean[..., None])[..., None]
+            own = xp.concatenate([offsets, member_loadings(part)[..., 1:]], -1)
+            own = weight[..., None] ** 0.5 * own
+            columns.append(own.reshape(*prediction.shape, own.shape[-2] * own.shape[-1]))
+    return xp.concatenate(columns, -1)
+
+
 def structure(prediction: Predictive) -> Hashable:
     """Equal for predictions whose fields can be stacked."""
     leaves, tree = jax.tree.flatten(prediction)

@@ -49,7 +49,7 @@ class Quantiles(Predictive):
         if count > _MOST_KNOTS:
             probits = np.linspace(-1, 1, _MOST_KNOTS) * normal.ndtri(1 - 0.5 / count)
             ranks = np.unique((normal.ndtr(probits) * count).astype(int))
-        return cls.checked(namespace(draws).sort(draws, axis=0)[ranks], (ranks + 0.5) / count)
+        return cls.checked(namespace(draws).sort(draws, axis=0)[ranks], list((ranks + 0.5) / count))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,7 +64,7 @@ class Quantiles(Predictive):
     def _slopes(self) -> Array:
         """Of g on each stretch; tied quantiles keep the least slope that has a density."""
         xp = self._namespace()
-        least = float(xp.finfo(self.values.dtype).eps) * abs(self.values[..., 1:]) + 1e-15
+        least = float(xp.finfo(self.values.dtype).eps) * xp.abs(self.values[..., 1:]) + 1e-15
         return xp.maximum(xp.diff(self.values) / self._constant(np.diff(self._probits())), least)
 
     def _line(self, passed: Array) -> tuple[Array, Array, Array]:

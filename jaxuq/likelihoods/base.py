@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ from jaxuq import losses
 from jaxuq.arrays import element_mask
 from jaxuq.distributions import Predictive
 from jaxuq.settings import Settings
+
+OwnSupport = Literal["real", "count"]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -43,7 +46,7 @@ class Likelihood(Settings, abc.ABC):
         return losses.masked_mean(self.loss(raw, jnp.where(counted, y, 0)), counted)
 
     @property
-    def support(self) -> str | None:
+    def support(self) -> OwnSupport | None:
         """A support for `fit`, if the likelihood itself says which values are possible.
 
         `fit` then neither shifts nor warps the targets, and does not stretch the predictions.

@@ -77,5 +77,6 @@ def _log_tail(prediction: distributions.Predictive, end: jax.Array, upper: jax.A
         z = (finite - prediction.loc) / prediction.scale
         log_tail = jax.scipy.special.log_ndtr(jnp.where(upper, -z, z))  # It never underflows.
     else:
-        log_tail = safe_log(jnp.where(upper, prediction.sf(finite), prediction.cdf(finite)))
+        tail = jnp.where(upper, prediction.sf(finite), prediction.cdf(finite))
+        log_tail = jnp.asarray(safe_log(tail))
     return jnp.where(jnp.isinf(end), jnp.where((end > 0) == upper, -jnp.inf, 0), log_tail)

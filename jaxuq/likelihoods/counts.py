@@ -1,12 +1,13 @@
 """Likelihoods for whole numbers from zero."""
 
 import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxuq import distributions, losses
-from jaxuq.likelihoods.base import Likelihood
+from jaxuq.likelihoods.base import Likelihood, OwnSupport
 from jaxuq.registry import register
 
 _LOG_RATE_BOUND = 25
@@ -18,7 +19,7 @@ class Poisson(Likelihood):
     """The loss λ − y log λ + log y!, where raw is log λ. The variance equals the mean."""
 
     width = 1
-    support = "count"
+    support: ClassVar[OwnSupport] = "count"
 
     def loss(self, raw: jax.Array, y: jax.Array) -> jax.Array:
         return losses.negative_log_prob(self.predictive(raw), y)
@@ -33,7 +34,7 @@ class NegativeBinomial(Likelihood):
     """Counts with the mean μ and the variance μ + μ²/r. Raw values set log μ, then log r."""
 
     width = 2
-    support = "count"
+    support: ClassVar[OwnSupport] = "count"
 
     def loss(self, raw: jax.Array, y: jax.Array) -> jax.Array:
         return losses.negative_log_prob(self.predictive(raw), y)

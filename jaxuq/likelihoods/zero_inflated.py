@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxuq import distributions, losses
-from jaxuq.likelihoods.base import Likelihood
+from jaxuq.likelihoods.base import Likelihood, OwnSupport
 from jaxuq.likelihoods.gaussian import Gaussian
 from jaxuq.registry import register
 
@@ -27,7 +27,7 @@ class ZeroInflated(Likelihood):
         return 1 + self.base.width
 
     @property
-    def support(self) -> str:
+    def support(self) -> OwnSupport:
         return self.base.support or "real"
 
     def loss(self, raw: jax.Array, y: jax.Array) -> jax.Array:

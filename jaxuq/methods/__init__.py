@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from jaxuq.methods.kernel.sparse_gp import SparseGP
     from jaxuq.methods.kernel.two_scale import TwoScaleGP
     from jaxuq.methods.linear import Linear
+    from jaxuq.methods.neural.deep_kernel import DeepKernel
     from jaxuq.methods.neural.dropout import Dropout
     from jaxuq.methods.neural.ensemble import Ensemble
+    from jaxuq.methods.neural.full_laplace import FullLaplace
     from jaxuq.methods.neural.inference import Inference, SingleFit
     from jaxuq.methods.neural.last_layer import LastLayerLaplace, Leverage
+    from jaxuq.methods.neural.mcmc import MCMC, NUTS
     from jaxuq.methods.neural.method import Neural
     from jaxuq.methods.neural.neighbors import Neighbors
     from jaxuq.methods.neural.presets import (
@@ -29,8 +32,12 @@ if TYPE_CHECKING:
         Laplace,
         MCDropout,
         Point,
+        Quantiles,
         StudentT,
     )
+    from jaxuq.methods.neural.swag import SWAG, WeightAveraging
+    from jaxuq.methods.neural.variational import MeanField, Variational
+    from jaxuq.methods.neural.watching import Progress
     from jaxuq.methods.ranked import Ranked
     from jaxuq.methods.regressor import Regressor
     from jaxuq.methods.stack import Stack
@@ -57,9 +64,16 @@ _CLASSES_BY_FILE = {
         "Laplace",
         "MCDropout",
         "Point",
+        "Quantiles",
         "StudentT",
     ],
     "neural.neighbors": ["Neighbors"],
+    "neural.deep_kernel": ["DeepKernel"],
+    "neural.full_laplace": ["FullLaplace"],
+    "neural.mcmc": ["MCMC", "NUTS"],
+    "neural.swag": ["SWAG", "WeightAveraging"],
+    "neural.variational": ["MeanField", "Variational"],
+    "neural.watching": ["Progress"],
     "ranked": ["Ranked"],
     "regressor": ["Regressor"],
     "stack": ["Stack"],
@@ -78,6 +92,11 @@ _PRESETS: dict[str, tuple[str, dict[str, str]]] = {
     "ensemble": ("Ensemble", {}),
     "laplace": ("Laplace", {}),
     "neighbors": ("Neighbors", {}),
+    "quantiles": ("Quantiles", {}),
+    "swag": ("SWAG", {}),
+    "variational": ("Variational", {}),
+    "mcmc": ("MCMC", {}),
+    "deep_kernel": ("DeepKernel", {}),
     "linear": ("Linear", {}),
     "gp": ("GP", {}),
     "sparse_gp": ("SparseGP", {}),
@@ -86,14 +105,19 @@ _PRESETS: dict[str, tuple[str, dict[str, str]]] = {
 NAMES = tuple(_PRESETS)
 __all__ = [
     "GP",
+    "MCMC",
     "NAMES",
+    "NUTS",
     "PPO",
+    "SWAG",
     "Auto",
+    "DeepKernel",
     "Dropout",
     "Ensemble",
     "Evidential",
     "Fit",
     "Forest",
+    "FullLaplace",
     "Gaussian",
     "Inference",
     "KernelRidge",
@@ -103,10 +127,13 @@ __all__ = [
     "Linear",
     "LocalGP",
     "MCDropout",
+    "MeanField",
     "Method",
     "Neighbors",
     "Neural",
     "Point",
+    "Progress",
+    "Quantiles",
     "Ranked",
     "Regressor",
     "SingleFit",
@@ -115,6 +142,8 @@ __all__ = [
     "StudentT",
     "Task",
     "TwoScaleGP",
+    "Variational",
+    "WeightAveraging",
     "get",
 ]
 

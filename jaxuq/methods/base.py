@@ -4,19 +4,22 @@ import abc
 import dataclasses
 import math
 import typing
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
 
 from jaxuq import functional, registry
-from jaxuq.arrays import Array, PyTree, map_blocks, namespace, row_blocks
+from jaxuq.arrays import Array, Numeric, PyTree, as_rank, map_blocks, namespace, row_blocks
 from jaxuq.calibration import HeldOut
 from jaxuq.data.features import Features
 from jaxuq.data.folds import Fold
 from jaxuq.distributions import Predictive
+from jaxuq.distributions.mixture import member_loadings
 from jaxuq.execution.runtime import Runtime
+from jaxuq.likelihoods.base import OwnSupport
+from jaxuq.packing import TreeLayout
 from jaxuq.records import record, static
 from jaxuq.settings import Settings, check_settings
 
@@ -27,19 +30,44 @@ _HELD_OUT_ROWS = 100_000  # Folds are added until about this many rows are held 
 _MOST_FOLDS = 10
 
 
+class Start(NamedTuple):
+    """Some of a network's "params" and "buffers", and whether they are innocent of these rows."""
+
+    variables: PyTree
+    is_unseen: bool = True
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Guidance:
+    """What a user has told `fit` that only networks can follow.
+
+    Attributes:
+      layout: of a pytree of inputs, which x holds packed.
+      start: weights to begin with.
+      callback: gets a `Progress` as training goes.
+      sweep: this fit's "learning_rate_factor" and "reg_weight", where several train side by side.
+    """
+
+    layout: TreeLayout | None = None
+    start: Start | None = None
+    callback: Callable[[Any], bool | None] | None = None
+    sweep: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
     """Scaled rows to learn from.
 
     Attributes:
       x: the inputs in the method's encoding; by default an array [n, ...].
-      y: [n, outputs].
+      y: [n, outputs]; or, for a network, dense [n, H, W, ...] with NaN for a gap.
       weight: [n], positive, with mean one.
       folds: each is to be predicted by a fit that saw none of its hidden rows.
       seed: entropy for everything random, as `np.random.default_rng` takes it.
       refit: whether a final fit trains on all rows. If not, the folds' fits predict together.
       calibrate: whether the method may correct its own uncertainty on the folds.
       runtime: where and how to run.
+      guidance: for networks.
     """
 
     x: PyTree
@@ -50,6 +78,7 @@ class Task:
     refit: bool = True
     calibrate: bool = True
     runtime: Runtime = dataclasses.field(default_factory=Runtime)
+    guidance: Guidance = dataclasses.field(default_factory=Guidance)
 
     @property
     def held(self) -> np.ndarray:
@@ -75,8 +104,12 @@ class Task:
 
     def held_out(self, predictions: Sequence[Predictive]) -> HeldOut:
         """The folds' predictions, joined, beside their targets and weights."""
-        held = self.held
-        return HeldOut(Predictive.concatenate(predictions), self.y[held], self.weight[held])
+        held, joined = self.held, Predictive.concatenate(predictions)
+        y, weight = self.y[held], self.weight[held]
+        if y.ndim == 2:
+            return HeldOut(joined, y, weight)
+        known = np.nonzero(~np.isnan(y))  # Each position of a dense target counts as a row.
+        return HeldOut(joined[known][:, None], y[known][:, None], weight[known[0]])
 
     def replace(self, **fields: Any) -> "Task":
         """A copy with some fields changed."""
@@ -178,6 +211,13 @@ class Method(Settings, abc.ABC, Generic[State]):
         states = fitted.fold_states or fitted.final_states
         return [self.predict(state, x) for state in states]
 
+    def loadings(self, state: State, x: PyTree) -> Array:
+        """L [n, outputs, r], such that L(x) L(x′)ᵀ is the epistemic covariance of two rows.
+
+        It may fall short of the whole; by default it is the part between a mixture's members.
+        """
+        return member_loadings(self.predict(state, x))
+
     def classifiers(self) -> "list[Method[Any]]":
         """Methods whose means, on a target of zeros and ones, estimate the probability of a one.
 
@@ -196,6 +236,21 @@ class Method(Settings, abc.ABC, Generic[State]):
     def wants_scaled_inputs(self) -> bool:
         """False if a setting is given in the inputs' own units."""
         return True
+
+    @property
+    def support(self) -> OwnSupport | None:
+        """See `Likelihood.support`."""
+        return None
+
+    @property
+    def is_network(self) -> bool:
+        """Whether it is one kind of network, which can take `init=`, a sweep or a dense target."""
+        return False
+
+    @property
+    def takes_other_lengths(self) -> bool:
+        """Whether new rows may be longer or shorter than those of training."""
+        return False
 
     @property
     def widens_outside(self) -> bool:
@@ -260,9 +315,31 @@ class Fitted(Generic[State]):
         members = [self.method.predict(state, x) for state in states]
         return members[0] if len(members) == 1 else Predictive.mixture(members)
 
+    def loadings(self, features: Features) -> Array:
+        """See `Method.loadings`."""
+        x, states = self.method.encode(features), self.final_states
+        each = [self.method.loadings(state, x) for state in states]
+        if len(states) == 1:
+            return each[0]
+        means = [self.method.predict(state, x).mean() for state in states]
+        return pooled_loadings(means, each, [1 / len(states)] * len(states))
+
     def predict_folds(self, features: Features) -> list[Predictive]:
         """The raw prediction of each fold's fit."""
         return self.method.predict_folds(self, self.method.encode(features))
+
+
+def pooled_loadings(
+    means: Sequence[Array], loadings: Sequence[Array], shares: Sequence[Numeric]
+) -> Array:
+    """Those of a mixture, from its members' means, loadings and weights."""
+    xp, weights = namespace(*means), [as_rank(share, means[0].ndim) for share in shares]
+    centre = sum(weight * mean for weight, mean in zip(weights, means, strict=True))
+    columns = [
+        weight[..., None] ** 0.5 * xp.concatenate([(mean - centre)[..., None], own], -1)
+        for weight, mean, own in zip(weights, means, loadings, strict=True)
+    ]
+    return xp.concatenate(columns, -1)
 
 
 def predict_in_blocks(predict: Callable[[Array], Predictive], x: Array, width: int) -> Predictive:

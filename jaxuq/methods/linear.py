@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxuq.arrays import Array, flat_rows, matmul, row_blocks
+from jaxuq.arrays import Array, flat_rows, matmul, namespace, row_blocks
 from jaxuq.distributions import Predictive
 from jaxuq.distributions.location_scale import latent_gaussian
 from jaxuq.errors import TooLargeError
@@ -73,6 +73,12 @@ class Linear(Method[LinearPosterior]):
             return latent_gaussian(mean, latent, state.noise)
 
         return predict_in_blocks(predict_rows, x, len(state.basis))
+
+    def loadings(self, state: LinearPosterior, x: Array) -> Array:
+        along = matmul(flat_rows(x) - state.x_centre[None], state.basis)
+        variances = namespace(state.noise).vstack([state.noise / state.rows, state.variance[1:]])
+        design = namespace(along).pad(along, ((0, 0), (1, 0)), constant_values=1)
+        return design[:, None] * variances.T[None] ** 0.5
 
     def holds_rows(self, state: LinearPosterior) -> bool:
         return False

@@ -52,6 +52,9 @@ class Ranked(Method[RankedState]):
     def predict(self, state: RankedState, x: Array) -> Predictive:
         return self.method.predict(state.inner, _even(x, state.knots, state.scores))
 
+    def loadings(self, state: RankedState, x: Array) -> Array:
+        return self.method.loadings(state.inner, _even(x, state.knots, state.scores))
+
     def holds_rows(self, state: RankedState) -> bool:
         return self.method.holds_rows(state.inner)
 

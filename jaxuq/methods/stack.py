@@ -14,7 +14,7 @@ from jaxuq.data.features import Features
 from jaxuq.data.target import without_outliers
 from jaxuq.distributions import Predictive
 from jaxuq.errors import check_choice, check_count
-from jaxuq.methods.base import Details, Fit, Fitted, Method, Task
+from jaxuq.methods.base import Details, Fit, Fitted, Method, Task, pooled_loadings
 from jaxuq.methods.pooling import Pooling
 from jaxuq.records import record, static
 from jaxuq.registry import register
@@ -85,6 +85,11 @@ class PoolMethod(Method[Pool]):
     def predict_folds(self, fitted: Fitted[Pool], x: Features) -> list[Predictive]:
         return fitted.final_states[0].predict_folds(x)
 
+    def loadings(self, state: Pool, x: Features) -> Array:
+        means = [part.predict(x).mean() for part in state.parts]
+        each = [part.loadings(x) for part in state.parts]
+        return pooled_loadings(means, each, list(state.pooling.shares()))
+
     def holds_rows(self, state: Pool) -> bool:
         return any(part.holds_rows for part in state.parts)
 
@@ -128,6 +133,12 @@ class Stack(PoolMethod):
             check_choice("correction", name, CORRECTIONS)
         object.__setattr__(self, "corrections", tuple(corrections))
         built = tuple((name, methods.get(part)) for name, part in named.items())
+        for name, part in built:
+            if part.support is not None:
+                raise TypeError(
+                    f"the part {name!r} has a likelihood for counts or zeros, which a stack cannot "
+                    "pool; a stack learns such targets by itself"
+                )
         object.__setattr__(self, "parts", built)
         object.__setattr__(self, "prior_logits", tuple(dict(prior_logits).items()))
 

@@ -2,29 +2,28 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxuq import calibration, methods
-from jaxuq.arrays import evenly_spaced, flat_rows
-from jaxuq.data import outputs
+from jaxuq import methods
+from jaxuq.arrays import PyTree, flat_rows
+from jaxuq.data import outputs, trees
 from jaxuq.data.dataset import Dataset, Handling, Supports
 from jaxuq.data.folds import CrossValidation
 from jaxuq.data.rows import Inputs, warn
 from jaxuq.data.schema import Schema
+from jaxuq.data.support import Support
 from jaxuq.errors import check_count
 from jaxuq.execution import blas, checkpoints, memory
 from jaxuq.execution.runtime import Runtime
 from jaxuq.files import PathLike
-from jaxuq.methods.base import Method
-from jaxuq.model import assembly
-from jaxuq.model.cross_fit import CrossFit
+from jaxuq.methods.base import Guidance, Method
+from jaxuq.model import assembly, dense, starting, summarizing, sweeps
 from jaxuq.model.learning import Learner
-from jaxuq.model.model import Model, Summary
-from jaxuq.model.predictor import Predictor
-from jaxuq.model.shift import Reference
+from jaxuq.model.model import Model
 
 _LARGE_TABLE = 1 << 20  # Cells, after which freed memory is worth handing back.
 
@@ -44,6 +43,8 @@ def fit(
     validation: tuple[Inputs, Inputs] | None = None,
     scale_inputs: bool | None = None,
     scale_target: bool | float = True,
+    init: PyTree | Model = None,
+    callback: Callable[[Any], bool | None] | None = None,
     checkpoint_dir: PathLike | None = None,
     runtime: Runtime | None = None,
 ) -> Model:
@@ -51,9 +52,10 @@ def fit(
 
     Args:
       x: numbers [n, ...], or a pandas, Polars or Arrow frame of numbers, flags, labels and dates.
-        NaN is missing.
+        NaN is missing. A network of your own also takes a dict or tuple of arrays.
       y: [n] or [n, outputs], matched to `x` by position; or names of the DataFrame's columns.
-        Each output learns from the rows that have it.
+        Each output learns from the rows that have it. A network of your own also takes a dense
+        target [n, H, W, ...], with NaN for a gap.
       method: a name from `methods.NAMES`, a registered name, or a method object.
       seed: one seed gives one result.
       sample_weight: each row's relative importance, [n], or a column's name.
@@ -68,6 +70,9 @@ def fit(
       validation: `(x, y)` to hold out in the place of folds; nothing trains on them.
       scale_inputs: standardise the inputs. The default does, unless a kernel's period is given.
       scale_target: True standardises, False does not, and a number divides by itself.
+      init: for a neural method, where training starts: an earlier model, its `weights`, or any of
+        the network's own parameters. Inputs are not scaled for the last, unless you say so.
+      callback: gets a `methods.Progress` after each epoch, or 200 times in all; True stops.
       checkpoint_dir: a folder in which training keeps its progress, and from which it resumes.
       runtime: devices, threads and the progress bar.
     """
@@ -81,6 +86,7 @@ def fit_seeds(
     method: str | Method[Any] = "auto",
     *,
     seeds: Iterable[int],
+    sweep: Mapping[str, Sequence[float]] | None = None,
     sample_weight: Inputs = None,
     calibrate: bool = True,
     groups: Inputs = None,
@@ -90,10 +96,17 @@ def fit_seeds(
     validation: tuple[Inputs, Inputs] | None = None,
     scale_inputs: bool | None = None,
     scale_target: bool | float = True,
+    init: PyTree | Model = None,
+    callback: Callable[[Any], bool | None] | None = None,
     checkpoint_dir: PathLike | None = None,
     runtime: Runtime | None = None,
 ) -> list[Model]:
-    """`fit` for each of the `seeds`; the networks of all seeds train side by side."""
+    """`fit` for each of the `seeds`; the networks of all seeds train side by side.
+
+    So does a neural method's `sweep`, over values of "learning_rate_factor" and of an evidential
+    "reg_weight". There is then a model for each seed and combination, in that order, which shows
+    its values in `details`.
+    """
     method, seeds = methods.get(method), list(seeds)
     check_count("the number of seeds", len(seeds))
     for seed in seeds:
@@ -103,6 +116,23 @@ def fit_seeds(
     runtime = (runtime or Runtime()).for_one_fit()
     if checkpoint_dir is not None:
         runtime = dataclasses.replace(runtime, checkpoint_dir=checkpoint_dir)
+    settings_by_fit = sweeps.combinations(method, sweep or {})
+    if init is not None and not method.is_network:
+        raise TypeError(f"init is for one kind of network, or an ensemble of it; not {method!r}")
+    earlier = init if isinstance(init, Model) else None
+    usually_scaled = method.wants_scaled_inputs() and not starting.is_foreign(init)
+    standardize = usually_scaled if scale_inputs is None else scale_inputs
+    tree = field = None
+    if trees.is_tree(x, y):
+        tree = (earlier and earlier.schema.tree) or trees.TreeInputs.fit(x, standardize)
+        x, standardize = tree.pack(x), False
+        validation = validation and (tree.pack(validation[0]), validation[1])
+    if dense.is_dense(y) and method.is_network:
+        if support not in (None, "real"):
+            raise ValueError("a dense target takes no support; give the method a likelihood for it")
+        field = np.concatenate([y, validation[1]] if validation else [y], dtype=float)
+        y, support = dense.row_means(y), "real"
+        validation = validation and (validation[0], dense.row_means(validation[1]))
     handling = Handling(
         sample_weight=sample_weight,
         groups=groups,
@@ -110,11 +140,23 @@ def fit_seeds(
         cv=cv,
         validation=validation,
         merge_copies=calibrate,
-        screen_targets=scale_target is True,
+        screen_targets=scale_target is True and field is None,
+        columns=earlier.columns if earlier else None,
     )
     data, table = Dataset.read(x, y, handling)
+    if method.support is not None:  # The likelihood has the target's kind in hand.
+        support, calibrate = "real" if field is not None else method.support, False
+        scale_target = _unshifted(method, data.y if field is None else field, scale_target)
     supports = data.supports("real" if support is None and not calibrate else support)
-    standardize = method.wants_scaled_inputs() if scale_inputs is None else scale_inputs
+    start = (
+        None
+        if init is None
+        else (
+            starting.from_model(earlier, method, table, data.y)
+            if earlier
+            else starting.from_weights(init)
+        )
+    )
 
     def pilot_inputs(rows: np.ndarray) -> np.ndarray:
         return np.asarray(flat_rows(Schema.plain(table[rows], data.columns).dense))
@@ -125,60 +167,52 @@ def fit_seeds(
             outputs.plan(column, own, data.training_rows, pilot_inputs, reshape)
             for column, own in zip(data.y.T, supports, strict=True)
         ]
-        schema, features = Schema.fit(table, data, plans, standardize)
+        if earlier and not earlier.schema.effects:
+            schema, features = earlier.schema, starting.features_as_before(earlier, table)
+        else:
+            one_channel = field is not None and table.shape[1:] == field.shape[1:]
+            schema, features = Schema.fit(table, data, plans, standardize, one_channel)
+            schema = dataclasses.replace(schema, tree=tree)
         table = np.empty(0)  # The features take its place in memory.
         warn(data.notes)
         if runtime.folder is not None:
             settings = {
                 "method": repr(method),
                 "seeds": seeds,
+                "sweep": settings_by_fit,
+                "init": start and checkpoints.digest(jax.tree.leaves(start.variables)),
                 "support": repr(supports),
                 "data": checkpoints.digest([features.numbers, features.codes, data.y, data.weight]),
                 "folds": checkpoints.digest(r for s in seeds for f in data.folds(10, s) for r in f),
             }
             checkpoints.claim(runtime.folder / "settings.json", settings)
-        learner = Learner(data, features, seeds, calibrate, runtime)
-        by_block = [
-            assembly.train_block(learner, method, group, plans, scale_target)
-            for group in assembly.group_outputs(plans, data.y)
+        guidance = [
+            Guidance(tree.layout if tree else None, start, callback, own) for own in settings_by_fit
         ]
-        models = [_model(learner, schema, plans, blocks) for blocks in zip(*by_block, strict=True)]
+        each_seed = [seed for seed in seeds for _ in settings_by_fit]
+        learner = Learner(data, features, each_seed, calibrate, runtime, guidance * len(seeds))
+        if field is None:
+            by_block = [
+                assembly.train_block(learner, method, group, plans, scale_target)
+                for group in assembly.group_outputs(plans, data.y)
+            ]
+        else:
+            by_block = [dense.train_block(learner, method, field[data.positions], scale_target)]
+        models = [
+            summarizing.model(learner, schema, plans, blocks)
+            for blocks in zip(*by_block, strict=True)
+        ]
     if features.numbers.size > _LARGE_TABLE:
         memory.release()
     return models
 
 
-def _model(
-    learner: Learner,
-    schema: Schema,
-    plans: Sequence[outputs.OutputPlan],
-    trained: Sequence[assembly.Trained],
-) -> Model:
-    """One seed's model, scored on the rows that all its fits held out."""
-    data, features, main = learner.data, learner.features, trained[0].main
-    predictor = Predictor(tuple(each.block for each in trained))
-    folds, cross_fit = main.folds[: min(each.fold_count for each in trained)], None
-    if folds:
-        share = calibration.MOST_ROWS // len(folds)
-        wanted = [fold.held[evenly_spaced(len(fold.held), max(1, share))] for fold in folds]
-        prediction = predictor.join([each.predict_held(wanted, features) for each in trained])
-        rows = np.concatenate(wanted)
-        numbers = np.repeat(np.arange(len(folds)), [len(part) for part in wanted])
-        cross_fit = CrossFit(
-            data.positions[rows], numbers, prediction, data.y[rows], data.weight[rows]
-        )
-    monitored, held_out = trained[0].monitored()
-    summary = Summary(
-        rows=data.counted_rows,
-        targets=data.targets,
-        flat=data.flat,
-        support=tuple(plan.support for plan in plans),
-        scores=cross_fit.scores() if cross_fit else {},
-        details=main.fit.details,
-        history=main.fit.history,
-        notes=tuple(data.notes),
-        reference=Reference.measure(np.asarray(features.dense), monitored.own_folds, held_out),
-        cross_fit=cross_fit if main.fitted.method.may_keep_rows else None,
-        fingerprints=data.fingerprints if main.fitted.method.may_keep_rows else None,
-    )
-    return Model(schema, predictor, summary)
+def _unshifted(method: Method[Any], y: np.ndarray, scale_target: bool | float) -> bool | float:
+    """The `scale_target` that keeps counts whole, and zeros zero."""
+    if method.support != "count":
+        return float(np.sqrt(np.nanmean(y**2))) or False if scale_target is True else scale_target
+    if not isinstance(scale_target, bool):
+        raise ValueError(f"{method!r} takes counts as they are, so scale_target cannot divide them")
+    if not (is_count := Support(0.0, whole=True).holds(y)).all():
+        raise ValueError(f"{method!r} takes counts, but the target holds {y[~is_count][0]:g}")
+    return False

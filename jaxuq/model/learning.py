@@ -12,7 +12,7 @@ from jaxuq.data.features import Features
 from jaxuq.data.folds import Fold
 from jaxuq.distributions import Predictive
 from jaxuq.execution.runtime import Runtime
-from jaxuq.methods.base import Fit, Fitted, Method, Task
+from jaxuq.methods.base import Fit, Fitted, Guidance, Method, Task
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,6 +82,7 @@ class Learner:
     seeds: list[int]
     calibrate: bool
     runtime: Runtime
+    guidance: list[Guidance]  # For each seed.
 
     def learn(
         self,
@@ -110,8 +111,10 @@ class Learner:
         count = max(least_folds, method.fold_count(training_rows, self.calibrate))
         tasks, folds = [], [data.folds(count, seed) for seed in self.seeds]
         kept = [_restricted(each, rows, len(data.y)) for each in folds]
-        for seed, own in zip(self.seeds, kept, strict=True):
-            seeded = task.replace(folds=list(own.values()), seed=(seed,))
+        for seed, own, guidance in zip(self.seeds, kept, self.guidance, strict=True):
+            if pool_folds:  # A classifier has a head of its own, and is not what the user follows.
+                guidance = _for_classifier(guidance)
+            seeded = task.replace(folds=list(own.values()), seed=(seed,), guidance=guidance)
             pooled = pool_folds and method.pools_folds and seeded.folds_cover_rows
             validated = data.training_rows < len(data.y) and bool(own)
             tasks.append(seeded.replace(refit=not (pooled or validated)))
@@ -121,6 +124,14 @@ class Learner:
                 method.cross_fit_seeds(tasks), tasks, folds, kept, strict=True
             )
         ]
+
+
+def _for_classifier(guidance: Guidance) -> Guidance:
+    start = guidance.start
+    if start:
+        params = {n: v for n, v in start.variables["params"].items() if n != "head"}
+        start = start._replace(variables=start.variables | {"params": params})
+    return Guidance(guidance.layout, start)
 
 
 def _restricted(folds: list[Fold], rows: np.ndarray, total: int) -> dict[int, Fold]:

@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxuq import conformal
-from jaxuq.arrays import Array, map_blocks, row_blocks
+from jaxuq.arrays import Array, PyTree, map_blocks, row_blocks
 from jaxuq.data import rows as checking
+from jaxuq.data import screening
 from jaxuq.data.columns import Column
 from jaxuq.data.copies import Fingerprints
 from jaxuq.data.rows import Inputs
 from jaxuq.data.schema import Schema
 from jaxuq.data.support import Support
 from jaxuq.distributions import Predictive
+from jaxuq.execution import blas
 from jaxuq.files import PathLike, replacing
 from jaxuq.methods.base import Details, Method
-from jaxuq.model import saving
+from jaxuq.model import saving, updating
 from jaxuq.model.cross_fit import CrossFit
+from jaxuq.model.functions import Functions
 from jaxuq.model.predictor import Predictor
 from jaxuq.model.shift import Reference, Shift
 from jaxuq.records import record, static
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from jaxuq.model.process import GaussianProcess
 
 _BLOCK_ROWS = 1 << 15
+_LEAST_CHECKED_ROWS = 10  # Fewer may well repeat an earlier experiment exactly.
 
 
 @register("jaxuq.Summary")
@@ -124,6 +127,18 @@ class Model:
         return self.summary.cross_fit
 
     @property
+    def weights(self) -> PyTree:
+        """A neural method's parameters, under "network" and "head"; several members are stacked.
+
+        They take scaled inputs to the scaled target, and `fit(init=)` takes them.
+        """
+        arrays = getattr(self.predictor.blocks[0].fitted.final_states[0], "arrays", None)
+        if arrays is None:
+            raise AttributeError(f"{self.method!r} is not one kind of network, and has no weights")
+        alone = len(arrays["key"]) == 1
+        return jax.tree.map(lambda leaf: np.array(leaf[0] if alone else leaf), arrays["params"])
+
+    @property
     def holds_rows(self) -> bool:
         """Whether training rows' inputs can be read from it; `cross_fit` holds only targets."""
         return self.predictor.holds_rows
@@ -138,32 +153,72 @@ class Model:
 
         A DataFrame's columns are matched by name. Under jit, vmap or grad this is `apply`.
         """
-        if any(isinstance(value, jax.core.Tracer) for value in (x, self.schema.scaling.mean)):
+        values = (*(jax.tree.leaves(x) if self.schema.tree else [x]), self.schema.scaling.mean)
+        if any(isinstance(value, jax.core.Tracer) for value in values):
             return self.apply(x)
         notes: list[str] = []
-        model, table = self._on_host(), self.schema.encode(x, notes)[0]
+        model = self._on_host()._resized(x)
+        table = model.schema.encode(x, notes)[0]
         checking.warn(notes)
         blocks = row_blocks(len(table), 1, _BLOCK_ROWS)
         return map_blocks(lambda rows: model._predict(table[rows]), blocks, len(table))
 
-    def apply(self, x: ArrayLike) -> Predictive:
+    def apply(self, x: PyTree) -> Predictive:
         """`predict` as a pure function of numbers, for jit, vmap, grad and export.
 
         Args:
           x: rows [n, ...] or one row [...], in the inputs' own units; see `encode`.
         """
-        table, shape = jnp.asarray(x), self.schema.shape
-        if table.shape == shape or (table.shape == () and shape == (1,)):
-            return self.apply(table.reshape(1, *shape))[0]
-        return self._predict(checking.shaped(table, shape))
+        if not self.schema.tree:
+            x, shape = jnp.asarray(x), self.schema.shape
+            if x.shape == shape or (x.shape == () and shape == (1,)):
+                return self.apply(x.reshape(1, *shape))[0]
+        model = self._resized(x)
+        return model._predict(model.schema.traced(x))
+
+    def sample_functions(self, key: jax.Array | int, count: int) -> Functions:
+        """Coherent draws of the function without its noise; the result maps rows to [count, n].
+
+        Args:
+          key: a JAX key, or an integer.
+          count: how many functions.
+        """
+        return Functions.draw(self.schema, self.predictor, self.summary.flat, key, count)
+
+    def update(self, x: Inputs, y: Inputs) -> Self:
+        """A model that has also learned from these new rows, by Bayes' rule and with no training.
+
+        The mean and the epistemic variance move; the noise, the probability of a mass, `scores`
+        and the shift check stay, and conformal intervals are dropped. It keeps the new rows.
+        """
+        notes: list[str] = []
+        model = self._on_host()
+        rows, target = model._labelled(x, y, notes, screened=True)
+        table, fingerprints = model.schema.encode(rows, notes)[0], self.summary.fingerprints
+        if fingerprints:
+            if len(table) >= _LEAST_CHECKED_ROWS:
+                fingerprints.check_new(table, target, "an update")
+            fingerprints = fingerprints.with_rows(table, target)
+        if self.conformal_scores:
+            notes.append("an update ends the conformal guarantee; conformalize the model again")
+        checking.warn(notes)
+        features = model.schema.features(table)
+        with blas.one_thread():
+            blocks = [
+                updating.update(b, features, target[:, b.outputs]) for b in model.predictor.blocks
+            ]
+        summary = dataclasses.replace(
+            self.summary, rows=self.rows + len(table), fingerprints=fingerprints
+        )
+        return type(self)(model.schema, Predictor(tuple(blocks)), summary)
 
     def encode(self, x: Inputs) -> np.ndarray:
         """The numbers that stand for a DataFrame's rows, for `apply`; a label becomes its code."""
-        return self.schema.encode(x, [])[0]
+        return self._resized(x).schema.encode(x, [])[0]
 
     def predict_folds(self, x: Inputs) -> list[Predictive]:
         """What each fold's fit predicts. A kernel method's final fit stands for all its folds."""
-        model = self._on_host()
+        model = self._on_host()._resized(x)
         folds = model.predictor.predict_folds(model.schema.features(self.encode(x)))
         return [self._shaped(fold) for fold in folds]
 
@@ -174,17 +229,14 @@ class Model:
         needs c / (1 − c) of them, or its interval is infinite. Named targets are matched by name.
         """
         notes: list[str] = []
-        rows = checking.labelled(x, y, None, None, notes)
+        rows, target = self._labelled(x, y, notes)
         checking.warn(notes)
-        target = checking.matching_targets(rows, self.targets, self.outputs)
-        if (incomplete := np.isnan(target).any(1)).all():
+        if not len(complete := np.flatnonzero(~np.isnan(target).any(1))):
             raise ValueError("conformalize needs rows that have every target")
-        rows, target = rows.take(np.flatnonzero(~incomplete)), target[~incomplete]
-        if impossible := self.impossible_targets(target, map(rows.label, range(len(target)))):
-            raise ValueError(f"{impossible[0]}; fit again with support=")
         if self.summary.fingerprints:
-            self.summary.fingerprints.check_new(self.encode(rows.x), target)
-        prediction = dataclasses.replace(self, conformal_scores=None).predict(rows.x)
+            self.summary.fingerprints.check_new(self.encode(rows)[complete], target[complete])
+        prediction = dataclasses.replace(self, conformal_scores=None).predict(rows)[complete]
+        target = target[complete]
         scores = conformal.conformalize(prediction, target.reshape(prediction.shape))
         summary = self.summary
         if kept := self.cross_fit:  # The scores of intervals are now those of the conformal ones.
@@ -215,7 +267,7 @@ class Model:
           reference: familiar rows that the model did not train on, to compare with in place of
             its own held-out rows.
         """
-        model, usual = self._on_host(), self.summary.reference
+        model, usual = self._on_host()._resized(x), self.summary.reference
         schema, predictor = model.schema, model.predictor
         if reference is not None:
             familiar = schema.features(self.encode(reference))
@@ -254,7 +306,7 @@ class Model:
         try:
             left_out = saving.write(file := io.BytesIO(), self)
         except TypeError:  # A state that no file can hold.
-            return Model, (self.schema, self.predictor, self.summary, self.conformal_scores)
+            return type(self), (self.schema, self.predictor, self.summary, self.conformal_scores)
         return _unpickle, (file.getvalue(), left_out.networks, left_out.classes)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -271,6 +323,36 @@ class Model:
         for name in ("rmse", "nll", "coverage") if self.scores else ():
             facts.append(f"{name}={'/'.join(f'{v:.3g}' for v in np.ravel(self.scores[name]))}")
         return f"Model({', '.join(facts)})"
+
+    def _labelled(
+        self, x: Inputs, y: Inputs, notes: list[str], screened: bool = False
+    ) -> tuple[Inputs, np.ndarray]:
+        """The rows that have a target, and those targets [n, outputs], once all are possible."""
+        rows = checking.labelled(self.encode(x) if self.schema.tree else x, y, None, None, notes)
+        rows = screening.without_gross_targets(rows, notes) if screened else rows
+        target = checking.matching_targets(rows, self.targets, self.outputs)
+        if impossible := self.impossible_targets(target, map(rows.label, range(len(target)))):
+            raise ValueError(f"{impossible[0]}; fit again with support=")
+        if self.schema.tree:
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[rows.positions], x), target
+        return rows.x, target
+
+    def _resized(self, x: Inputs) -> Self:
+        """The model for rows of another length, if its network takes them."""
+        schema = self.schema.resized(x) if self.method.takes_other_lengths else self.schema
+        if schema.shape == self.schema.shape and not schema.tree:
+            return self
+
+        def with_layout(node: Any) -> Any:
+            if not (schema.tree and getattr(getattr(node, "architecture", None), "layout", None)):
+                return node
+            architecture = dataclasses.replace(node.architecture, layout=schema.tree.layout)
+            return dataclasses.replace(node, architecture=architecture)
+
+        predictor = jax.tree.map(
+            with_layout, self.predictor, is_leaf=lambda n: hasattr(n, "architecture")
+        )
+        return dataclasses.replace(self, schema=schema, predictor=predictor)
 
     def _on_host(self) -> Self:
         """Undoes `jax.device_put`, or a pass through a jitted function."""

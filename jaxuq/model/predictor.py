@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxuq.arrays import Array, namespace
+from jaxuq.arrays import Array, flat_rows, namespace
 from jaxuq.calibration import Calibration
 from jaxuq.data.features import Features
 from jaxuq.data.imputation import Completions
@@ -14,6 +14,8 @@ from jaxuq.data.target import TargetScaling
 from jaxuq.distributions import PointMass, Predictive
 from jaxuq.distributions.location_scale import add_variance
 from jaxuq.methods.base import Fitted
+from jaxuq.model import epistemic
+from jaxuq.model.correction import Correction
 from jaxuq.model.extrapolation import Extrapolation
 from jaxuq.model.hurdle import Hurdle
 from jaxuq.model.matches import Matches
@@ -27,6 +29,16 @@ class Averages(NamedTuple):
     mean: Array
     variance: Array
     probabilities: list[Array]
+
+
+@record("jaxuq.Update")
+class Update:
+    """The rows that came after training, their loadings' waves, and what each output learned."""
+
+    features: Features
+    y: Array
+    waves: Array
+    corrections: tuple[Correction | None, ...]
 
 
 @record("jaxuq.Block")
@@ -43,6 +55,7 @@ class Block:
       outputs: their numbers in the model.
       extrapolation: widens rows outside the training range, or None.
       matches: for a block of one discrete output whose rows recur, or None.
+      update: from `Model.update`, or None.
     """
 
     fitted: Fitted[Any]
@@ -53,9 +66,20 @@ class Block:
     outputs: tuple[int, ...] = static()
     extrapolation: Extrapolation | None = None
     matches: Matches | None = None
+    update: Update | None = None
 
     def predict(self, features: Features, completions: Completions | None) -> Predictive:
         """The prediction [n, outputs], wider for rows that lack an input which training had."""
+        scaled, probabilities = self.latent(features, completions)
+        if self.update:
+            scaled = self.updated(features, scaled, self.update.waves)[0]
+        prediction = self.finish(scaled, probabilities)
+        return self.matches(prediction, features) if self.matches else prediction
+
+    def latent(
+        self, features: Features, completions: Completions | None
+    ) -> tuple[Predictive, list[Array]]:
+        """The prediction on the method's scale before any update, and the hurdles' shares."""
         scaled = self.scaled(features)
         probabilities = [hurdle.probability(features) for hurdle in self.hurdles]
         if completions is not None:
@@ -70,8 +94,38 @@ class Block:
             probabilities = true.probabilities
         if self.extrapolation:
             scaled = self.extrapolation(scaled, features)
-        prediction = self.finish(scaled, probabilities)
-        return self.matches(prediction, features) if self.matches else prediction
+        return scaled, probabilities
+
+    def loadings(self, features: Features, latent: Predictive, waves: Array) -> Array:
+        """Those of the `latent` prediction; see `epistemic`."""
+        return epistemic.loadings(self.fitted, self.calibration, features, latent, waves)
+
+    def updated(
+        self, features: Features, latent: Predictive, waves: Array
+    ) -> tuple[Predictive, Array]:
+        """The `latent` prediction and its loadings, after any update."""
+        if not self.update:
+            return latent, self.loadings(features, latent, waves)
+        prior, x = self.loadings(features, latent, self.update.waves), flat_rows(features.dense)
+        xp, (_, noise, before), moves, each = namespace(prior), latent.moments(), [], []
+        for output, correct in enumerate(self.update.corrections):
+            own, std = prior[:, output], (noise + before)[:, output] ** 0.5
+            move, own = correct(x, own, std) if correct else (0 * std, own)
+            moves.append(move)
+            each.append(own)
+        widest = max(own.shape[1] for own in each)
+        loadings = xp.stack([xp.pad(a, ((0, 0), (0, widest - a.shape[1]))) for a in each], 1)
+        after = (loadings**2).sum(-1)
+        factor = xp.sqrt(xp.minimum(after / (before + 1e-30), 1) + 1e-30)
+        narrowed = Calibration(1.0, factor, 0.0, 0.0)(latent).affine(xp.stack(moves, 1), 1.0)
+        return add_variance(narrowed, epistemic=xp.maximum(after - before, 0)), loadings
+
+    @property
+    def bounds(self) -> tuple[list[float], list[float]]:
+        """Each output's least and greatest possible values."""
+        masses = [hurdle.value for hurdle in self.hurdles]
+        supports = [shaping.support for shaping in self.shapings]
+        return [min([s.low, *masses]) for s in supports], [max([s.high, *masses]) for s in supports]
 
     def scaled(self, features: Features) -> Predictive:
         """The calibrated prediction, on the scale that the method saw."""
@@ -118,7 +172,7 @@ class Predictor:
     def holds_rows(self) -> bool:
         """Whether training rows can be read from it."""
         nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, Fitted))
-        if any(block.matches for block in self.blocks):
+        if any(block.matches or block.update for block in self.blocks):
             return True
         return any(node.holds_rows for node in nodes if isinstance(node, Fitted))
 
@@ -136,12 +190,16 @@ class Predictor:
         count = max(map(len, by_block))
         return [self.join([folds[k % len(folds)] for folds in by_block]) for k in range(count)]
 
+    @property
+    def order(self) -> np.ndarray:
+        """Where each output lies among those of all blocks, side by side."""
+        return np.argsort([output for block in self.blocks for output in block.outputs])
+
     def join(self, by_block: Sequence[Predictive]) -> Predictive:
         """The blocks' predictions side by side, in the outputs' order."""
         if len(by_block) == 1:
             return by_block[0]
-        order = np.argsort([output for block in self.blocks for output in block.outputs])
-        return Predictive.concatenate(by_block, axis=1)[:, order]
+        return Predictive.concatenate(by_block, axis=1)[:, self.order]
 
     def monitored(self, features: Features, by_fold: bool) -> list[Predictive]:
         """What the shift check ranks: predictions of the fit that saw the most rows."""

@@ -1,5 +1,6 @@
 """Writes a model to a file, and checks that what is read back predicts the same."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -53,7 +54,8 @@ def write(file: archive.File, model: Saveable) -> codec.Encoder:
 
 def read(file: archive.File, network: object) -> Any:
     """Reads a model of any format version; `network` is the user's own, or a list of them."""
-    networks = list(network) if isinstance(network, list | tuple) else [network]
+    is_pair = isinstance(network, tuple) and all(map(inspect.isfunction, network))
+    networks = list(network) if isinstance(network, list | tuple) and not is_pair else [network]
     with archive.opened(file) as opened:
         document = opened.document
         array: Callable[[str], np.ndarray] = opened.array

@@ -139,11 +139,13 @@ def _flagged_rank(rows: int) -> int:
 
 
 def _statistics(prediction: Predictive, outside: np.ndarray) -> np.ndarray:
-    _, aleatoric, epistemic = (moment.sum(1) for moment in prediction.moments())
+    _, aleatoric, epistemic = (m.sum(tuple(range(1, m.ndim))) for m in prediction.moments())
     return np.c_[epistemic, epistemic / (aleatoric + epistemic + 1e-300), outside]
 
 
 def _outside(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """How far each row's farthest input lies outside its range, in units of that range."""
+    if np.prod(x.shape[1:]) != len(low):  # Rows of another length have no range to compare with.
+        return np.zeros(len(x))
     x = x.reshape(len(x), len(low))
     return (np.maximum(low - x, x - high) / np.where(high > low, high - low, 1)).max(1).clip(0)

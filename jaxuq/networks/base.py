@@ -75,6 +75,15 @@ def init_layer(key: jax.Array, fan_in: int, width: int, initializer: str) -> dic
     return {"kernel": draws[1:] / math.sqrt(fan_in), "bias": draws[0] / math.sqrt(fan_in)}
 
 
+def row_by_row(
+    call: Callable[[PyTree, jax.Array], tuple[jax.Array, PyTree]], x: PyTree, key: jax.Array
+) -> jax.Array:
+    """The features of `call(x, key)`; if it is random, every row gets the same draw."""
+    if not draws_random_numbers(lambda key: call(x, key)):
+        return call(x, key)[0]
+    return jax.vmap(lambda row: call(jax.tree.map(lambda leaf: leaf[None], row), key)[0][0])(x)
+
+
 def draws_random_numbers(function: Callable[[jax.Array], object]) -> bool:
     """Whether the traced function turns its key into random bits."""
     return "random_bits" in str(jax.make_jaxpr(function)(jax.random.key(0)))

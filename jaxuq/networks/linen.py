@@ -12,7 +12,7 @@ from flax.linen.module import InterceptorContext
 
 from jaxuq import noise
 from jaxuq.arrays import PyTree
-from jaxuq.networks.base import Mode, Network, draws_random_numbers, init_layer
+from jaxuq.networks.base import Mode, Network, init_layer, row_by_row
 from jaxuq.networks.mlp import MLP
 from jaxuq.registry import register
 
@@ -37,18 +37,17 @@ class Linen(Network):
             variables = dict(self.module.init(key, x, **self._flags("predict")))
         params = variables.pop("params", {})
         # What `sow` collects grows with each pass, so it is no state to carry between steps.
-        again = jax.eval_shape(lambda: self._call(params, variables, x[:1], "train", key)[1])
+        first = jax.tree.map(lambda leaf: leaf[:1], x)
+        again = jax.eval_shape(lambda: self._call(params, variables, first, "train", key)[1])
         return params, {n: v for n, v in variables.items() if _shapes(v) == _shapes(again[n])}
 
     def apply(
         self, params: PyTree, buffers: PyTree, x: jax.Array, mode: Mode, key: jax.Array
     ) -> tuple[jax.Array, PyTree]:
-        def call(rows: jax.Array, key: jax.Array = key) -> tuple[jax.Array, PyTree]:
+        def call(rows: PyTree, key: jax.Array) -> tuple[jax.Array, PyTree]:
             return self._call(params, buffers, rows, mode, key)
 
-        if mode == "train" or not draws_random_numbers(lambda key: call(x, key)):
-            return call(x)
-        return jax.vmap(lambda row: call(row[None])[0][0])(x), buffers
+        return call(x, key) if mode == "train" else (row_by_row(call, x, key), buffers)
 
     def _call(
         self, params: PyTree, buffers: PyTree, x: jax.Array, mode: Mode, key: jax.Array

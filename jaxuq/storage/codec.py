@@ -14,7 +14,14 @@ from jaxuq import registry
 from jaxuq.storage.archive import CannotOpenError, Json
 
 # Imported in this order until a tag is known, so that a GP's file does not wait for Flax.
-_BUILT_IN = ("linear", "kernel.ridge", "kernel.sparse_gp", "neural.ensemble", "auto")
+_BUILT_IN: tuple[str, ...] = (
+    "linear",
+    "kernel.ridge",
+    "kernel.sparse_gp",
+    "neural.ensemble",
+    "auto",
+)
+_BUILT_IN += tuple(f"neural.{name}" for name in ("swag", "variational", "mcmc", "deep_kernel"))
 
 
 class UnsavedOptimizer(NamedTuple):
@@ -115,7 +122,9 @@ def decode(node: Json, array: Callable[[str], np.ndarray], networks: Sequence[An
             network = networks[number]
             if "dropout" in node and isinstance(network, _networks().MLP):
                 return dataclasses.replace(network, dropout=node["dropout"])
-            return network
+            return (
+                network if hasattr(network, "init_with_output") else _networks().as_network(network)
+            )
         case {"type": tag, "version": version, "fields": fields}:
             entry, values = _entry(tag, version), each(fields)
             if entry.upgrade and version < entry.version:
@@ -162,7 +171,8 @@ def _is_code(network: Any) -> bool:
     networks = _networks()
     if type(network) is networks.MLP:
         return networks.mlp.activation_name(network.activation) is None
-    return isinstance(network, networks.Function) or hasattr(network, "init_with_output")
+    code = (networks.Function, networks.NNX, networks.Equinox)
+    return isinstance(network, code) or hasattr(network, "init_with_output")
 
 
 def _networks() -> ModuleType:

@@ -29,11 +29,12 @@ _BLOWN_UP = 1e4  # A loss this many times its start has diverged, though it is s
 
 
 class Run(NamedTuple):
-    """One network to train: its seed, its rows, and its value of a swept setting."""
+    """One network to train: its seed, its rows, a swept setting, and a factor on its rates."""
 
     seed: tuple[int, ...]
     rows: np.ndarray
-    setting: float
+    setting: float = 0.0
+    rate: float = 1.0
 
 
 class ChunkShape(NamedTuple):
@@ -61,7 +62,7 @@ class Trainer:
         runtime: Runtime,
     ) -> None:
         devices.check_not_forked()
-        self._runtime = runtime
+        self._runtime, self._objective = runtime, objective
         self._batches = [Batches(run.rows, batch_size, run.seed, mask_fill) for run in runs]
         rows = len(data.y)
         size = rows if rows > _PADDED_ROWS else 2 * floor_power_of_two(rows)
@@ -77,7 +78,7 @@ class Trainer:
         capacity = int(max(4, min(budget / flops, _CHUNK_ROWS / batch_size)))
         self._shape = ChunkShape(layout.width, capacity, batch_size)
         seeds = np.array([np.random.SeedSequence(run.seed).generate_state(2) for run in runs])
-        settings = np.array([run.setting for run in runs], np.float32)
+        settings = np.array([(run.setting, run.rate) for run in runs], np.float32)
         self._fixed = [layout.put((seeds[g], settings[g]), "runs") for g in layout.groups()]
         self._data = layout.put(data)
         begin, self._advance = _compile(objective, layout.mesh, self._shape, shapes)
@@ -89,28 +90,54 @@ class Trainer:
         self._carries = [begin(seeds) for seeds, _ in self._fixed]
         self.records = np.zeros((len(runs), 0, len(objective.recorded)), np.float32)
 
-    def train(self, rates: np.ndarray, report: Callable[[int], object]) -> None:
-        """Takes one step for each rate, and reports how many after each chunk."""
+    def restart(self, variables: dict[str, PyTree]) -> None:
+        """Puts host arrays [runs, ...], like those of `variables`, in the place of the start."""
+        self._carries = []
+        for group in self._layout.groups():
+            own = jax.tree.map(lambda leaf, group=group: leaf[group], variables)
+            optimizer = jax.device_get(_start_optimizer(self._objective, own["params"]))
+            carry = step.Carry(own["params"], own["buffers"], optimizer)
+            self._carries.append(self._layout.put(carry, "runs"))
+
+    def train(
+        self,
+        rates: np.ndarray,
+        report: Callable[[int], object] = int,
+        pauses: Sequence[int] = (),
+        on_pause: Callable[[int], bool] = bool,
+        saves: bool = True,
+    ) -> bool:
+        """Takes one step for each rate, and reports how many after each chunk.
+
+        After each step in `pauses` it calls `on_pause`, and if that gives True it stops and returns
+        False. Unless `saves`, it keeps no checkpoint.
+        """
         first = self.records.shape[1]
         last = first + len(rates)
-        folder = self._runtime.folder
+        folder = self._runtime.folder if saves else None
         saved = checkpoints.Checkpoints(folder / f"to-step-{last}") if folder else None
         if saved and (latest := saved.latest()):
             self._restore(latest[1])
             report(latest[0] - first)
         chunks, done = [self.records], self.records.shape[1]
         while done < last:
-            chunks.append(self._chunk(done, rates[done - first :][: self._shape.steps]))
+            stop = min([done + self._shape.steps, *(pause for pause in pauses if pause > done)])
+            chunks.append(self._chunk(done, rates[done - first : stop - first]))
             _check_finite(chunks[-1], done)
             done += chunks[-1].shape[1]
             report(chunks[-1].shape[1])
             if saved and (done == last or saved.is_due()):
                 carries = jax.tree.leaves(self._layout.fetch(self._carries))
                 saved.save(done, [np.concatenate(chunks, axis=1), *carries])
+            if done in pauses:
+                self.records = np.concatenate(chunks, axis=1)
+                if devices.agree(on_pause(done)):
+                    return False
         self.records = np.concatenate(chunks, axis=1)
         start, end = self.records[:, 0, 0], np.median(self.records[:, -20:, 0], axis=1)
         if np.any(end > _BLOWN_UP * (np.abs(start) + 1)):
             raise _diverged(f"the loss rose from {start.max():.3g} to {end.max():.3g}")
+        return True
 
     def variables(self) -> dict[str, PyTree]:
         """The parameters to predict with, and the buffers, as host arrays [runs, ...]."""
@@ -168,7 +195,7 @@ def programs(
         out_shardings=by_run,
     )
     carry = jax.tree.map(lambda leaf: struct(leaf.shape, leaf.dtype), start.eval_shape(seeds))
-    per_run = (carry, seeds, struct((shape.runs,), np.float32), struct(tuple(shape), np.int32))
+    per_run = (carry, seeds, struct((shape.runs, 2), np.float32), struct(tuple(shape), np.int32))
     rest = (data, struct((shape.steps,), np.float32), struct((2,), np.int32))
     # The start runs once, so optimising it would take longer than it saves.
     return Program(start, (seeds,), devices.unoptimized()), Program(advance, per_run + rest)
@@ -190,6 +217,11 @@ def _count_weights(objective: Objective, data: Batch) -> int:
         return objective.start(key, _two_rows(data).x, data.y.shape[1])
 
     return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(start)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start_optimizer(objective: Objective, params: PyTree) -> PyTree:
+    return jax.vmap(objective.training.transformation.init)(params)
 
 
 def _two_rows(data: Batch) -> Batch:

@@ -35,6 +35,8 @@ class Training:
       weight_decay: for the default optimiser.
       max_steps: the most steps to take when `epochs` is None. None chooses by size.
       precision: "float32", or "bfloat16" for the network, with weights and losses in float32.
+      frozen: weights that keep their start, by the first parts of their paths in `Model.weights`,
+        such as "network/encoder".
     """
 
     epochs: int | None = None
@@ -45,6 +47,7 @@ class Training:
     weight_decay: float = 0.05
     max_steps: int | None = None
     precision: Precision = "float32"
+    frozen: tuple[str, ...] = ()
     # Two calls of `optax.adam(1e-3)` give unequal closures, which would each compile anew.
     _optimizer_value: bytes = dataclasses.field(default=b"", init=False, repr=False)
 
@@ -52,6 +55,8 @@ class Training:
         for name in ("epochs", "batch_size", "max_steps"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
+        frozen = (self.frozen,) if isinstance(self.frozen, str) else tuple(self.frozen)
+        object.__setattr__(self, "frozen", frozen)
         check_choice("precision", self.precision, ("float32", "bfloat16"))
         if self.optimizer is not None:
             if not hasattr(self.optimizer, "update"):
@@ -67,6 +72,10 @@ class Training:
 
     def __deepcopy__(self, memo: object) -> "Training":
         return self
+
+    def is_frozen(self, path: str) -> bool:
+        """Whether the weight with this path keeps its start."""
+        return any(f"{path}/".startswith(f"{prefix}/") for prefix in self.frozen)
 
     def for_step(self) -> "Training":
         """Only the settings that a compiled step depends on."""

@@ -7,7 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxuq.arrays import PyTree, lenient_promotion
+from jaxuq.arrays import PyTree, lenient_promotion, named_leaves
 from jaxuq.training.recipe import Training
 
 
@@ -75,7 +75,7 @@ def advance(
       objective: static.
       carry: the run's state.
       seed: the two words of its key.
-      setting: its own value of a swept setting.
+      setting: its own value of a swept setting, and its own factor on the rates.
       rows: [capacity, batch size], from `Batches`.
       data: all rows.
       rates: [capacity], factors on the updates.
@@ -97,11 +97,12 @@ def advance(
         counted = real.astype(weight.dtype)
         batch = Batch(x, y, weight * counted / (counted.sum() * y.shape[1]))
         key = jax.random.fold_in(as_key(seed), number + 2)
-        loss = objective.on_batch(carry, batch, key, setting)
+        loss = objective.on_batch(carry, batch, key, setting[0])
+        rate = rates[index] * setting[1]
 
         def update(repeat: jax.Array | int, state: tuple[Carry, jax.Array]) -> PyTree:
             count = number * objective.updates + jnp.asarray(repeat, jnp.int32)
-            return _update(objective.training, loss, state[0], batch, rates[index], count)
+            return _update(objective.training, loss, state[0], batch, rate, count)
 
         if objective.updates == 1:
             carry, record = update(0, (carry, blank[0]))
@@ -127,7 +128,7 @@ def _update(
     count: jax.Array,
 ) -> tuple[Carry, jax.Array]:
     def mean_loss(params: PyTree) -> tuple[jax.Array, tuple[list[jax.Array], PyTree]]:
-        values, buffers = batch_loss(params, carry.buffers)
+        values, buffers = batch_loss(_unless_frozen(training, params, carry.params), carry.buffers)
         means = [(batch.weight[:, None] * value.astype(jnp.float32)).sum() for value in values]
         return means[0], (means, buffers)
 
@@ -148,4 +149,12 @@ def _update(
         carry.params,
         updates,
     )
-    return Carry(params, buffers, optimizer), jnp.stack(means)
+    return Carry(_unless_frozen(training, params, carry.params), buffers, optimizer), jnp.stack(
+        means
+    )
+
+
+def _unless_frozen(training: Training, new: PyTree, old: PyTree) -> PyTree:
+    pairs = zip(named_leaves(new).items(), jax.tree.leaves(old), strict=True)
+    leaves = [kept if training.is_frozen(path) else leaf for (path, leaf), kept in pairs]
+    return jax.tree.unflatten(jax.tree.structure(new), leaves)

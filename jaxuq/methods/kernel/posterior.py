@@ -1,6 +1,7 @@
 """The state and the prediction that gp, sparse_gp and kernel_ridge share."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -20,6 +21,8 @@ from jaxuq.methods.kernel.precision import in_float64
 from jaxuq.registry import register
 
 _THREADED_ROWS = 1_000
+# This many anchors fill a box that is this much wider than the rows', and as many lie near rows.
+_ANCHORS, _OUTER_ANCHORS, _NEAR_ANCHORS = 192, 1.3, 0.2
 
 
 # Static, because as arguments of a jitted function its arrays would be cut to float32.
@@ -62,6 +65,28 @@ class Posterior:
         assert self.root is not None
         whitened = linalg.whiten(self.root, self.kernel(x, self.points))
         return np.asarray(self.kernel(x) - whitened @ whitened.T)
+
+    def loadings(self, x: Array) -> Array:
+        """[n, anchors]: the function's part that is fixed by its values at some anchor points."""
+        xp, arrays = namespace(x), (self.kernel, *self._anchored)
+        kernel, points, weights = jax.tree.map(lambda leaf: xp.asarray(leaf, x.dtype), arrays)
+        return matmul(kernel(x, points), weights)
+
+    @functools.cached_property
+    def _anchored(self) -> tuple[np.ndarray, np.ndarray]:
+        """Points, and the weights on their kernels that give cov(x, anchors) cov(anchors)^−½."""
+        assert self.root is not None
+        # NumPy keeps this stream fixed, so a saved update finds the same anchors.
+        random, centre = np.random.RandomState(0), self.points.mean(0)
+        chosen = random.randint(len(self.points), size=(_ANCHORS, self.points.shape[1]))
+        shuffled = centre + _OUTER_ANCHORS * (np.take_along_axis(self.points, chosen, 0) - centre)
+        near = self.points[chosen[:, 0]]
+        anchors = np.r_[near + _NEAR_ANCHORS * (np.roll(shuffled, 1, 0) - near), shuffled]
+        eigenvalues, basis = np.linalg.eigh(self.covariance(anchors))
+        # The symmetric root, since an eigenvector's sign may differ between machines.
+        whitening = basis * (np.abs(eigenvalues) + 1e-6 * eigenvalues[-1] + 1e-30) ** -0.5 @ basis.T
+        explained = self.root.T @ linalg.whiten(self.root, self.kernel(anchors, self.points)).T
+        return np.r_[anchors, self.points], np.r_[whitening, -explained @ whitening]
 
     def left_out(self, fold: Fold | None = None) -> Predictive:
         """An exact fit's prediction [held, 1] of a fold, had it not seen the hidden rows.
@@ -117,6 +142,11 @@ class KernelMethod(Method[Posteriors]):
 
     def predict(self, state: Posteriors, x: Array) -> Predictive:
         return predict_outputs(state, x, len(state[0].points))
+
+    def loadings(self, state: Posteriors, x: Array) -> Array:
+        if state[0].root is None:
+            return super().loadings(state, x)
+        return namespace(x).stack([output.loadings(flat_rows(x)) for output in state], axis=1)
 
 
 class HasMoments(Protocol):

@@ -53,7 +53,7 @@ class SparseGP(GP):
         disjoint = sum(len(fold.hidden) for fold in task.folds) == len(held)
         state, held_out = [], []
         for output, y in enumerate(task.y.T):
-            summary = _Summary(*self.tune(task, output), points, x, y, task.weight)
+            summary = InducingFeatures(*self.tune(task, output), points, x, y, task.weight)
             folds = [summary.sums(fold.hidden) for fold in task.folds]
             if disjoint:  # Each row is then visited once.
                 total = summary.sums(task.rows_without(held)) + sum(folds)
@@ -83,7 +83,7 @@ class SparseGP(GP):
             return vq.kmeans2(x, distinct[: self.inducing], iter=5, minit="matrix")[0]
 
 
-class _Summary:
+class InducingFeatures:
     """Bayesian linear regression on the features φ = L⁻¹ k(points, x), where LLᵀ = k(points)."""
 
     def __init__(
@@ -94,11 +94,12 @@ class _Summary:
         x: np.ndarray,
         y: np.ndarray,
         weight: np.ndarray,
+        jitter: float = 1e-10,
     ) -> None:
         self._kernel, self._noise, self._points = kernel, noise, points
         self._x, self._y, self._weight = x, y, weight
         matrix = linalg.gram(kernel, points)
-        self._whiten = linalg.invert(linalg.cholesky(matrix, 1e-10 * np.diag(matrix)))
+        self._whiten = linalg.invert(linalg.cholesky(matrix, jitter * np.diag(matrix)))
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
         """The upper triangle of Σ zzᵀ/v, for z = (φ, y) and a row's variance v; then Σ log 2πv."""

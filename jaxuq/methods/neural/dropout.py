@@ -7,7 +7,9 @@ import flax.linen as nn
 import jax
 
 from jaxuq import functional
+from jaxuq.arrays import Array
 from jaxuq.distributions import Predictive
+from jaxuq.distributions.mixture import member_loadings
 from jaxuq.errors import check_count, check_fraction
 from jaxuq.likelihoods import Likelihood, SquaredError
 from jaxuq.methods.neural.inference import Forward, Inference, Member
@@ -57,3 +59,11 @@ class Dropout(Inference):
             return raw if isinstance(likelihood, SquaredError) else likelihood.predictive(raw)
 
         return functional.mc_dropout(one_pass, member["key"], None, self.passes)
+
+    def loadings(self, forward: Forward, likelihood: Likelihood, member: Member) -> Array:
+        def one_pass(key: jax.Array) -> Predictive:
+            return likelihood.predictive(forward("sample", key).raw)
+
+        return member_loadings(
+            jax.vmap(one_pass)(jax.random.split(member["key"], self.passes)).pool()
+        )

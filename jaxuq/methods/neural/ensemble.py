@@ -4,18 +4,16 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, TypedDict, Unpack
 
-import flax.linen as nn
-
 from jaxuq import methods
 from jaxuq.arrays import Array
 from jaxuq.data.features import Features
 from jaxuq.distributions import Predictive
 from jaxuq.errors import check_count
+from jaxuq.likelihoods.base import OwnSupport
 from jaxuq.methods.base import Fit, Method, Task
 from jaxuq.methods.neural.members import Members
-from jaxuq.methods.neural.method import Neural
+from jaxuq.methods.neural.method import NetworkLike, Neural
 from jaxuq.methods.neural.presets import Gaussian
-from jaxuq.networks import Network
 from jaxuq.registry import register
 from jaxuq.training import Training
 
@@ -23,7 +21,7 @@ from jaxuq.training import Training
 class MemberSettings(TypedDict, total=False):
     """Settings that every neural method has."""
 
-    network: Network | nn.Module
+    network: NetworkLike
     training: Training
 
 
@@ -65,6 +63,24 @@ class Ensemble(Method[Members]):
     @property
     def widens_outside(self) -> bool:
         return True
+
+    @property
+    def support(self) -> OwnSupport | None:
+        return self.member.support
+
+    @property
+    def is_network(self) -> bool:
+        return True
+
+    @property
+    def takes_other_lengths(self) -> bool:
+        return self.member.takes_other_lengths
+
+    def announce(self) -> None:
+        self.member.announce()
+
+    def loadings(self, state: Members, x: Array) -> Array:
+        return self.member.loadings(state, x)
 
     def encode(self, features: Features) -> Array:
         return self.member.encode(features)

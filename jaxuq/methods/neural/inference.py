@@ -9,8 +9,9 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from jaxuq.arrays import PyTree
+from jaxuq.arrays import Array, PyTree
 from jaxuq.distributions import Predictive
+from jaxuq.distributions.mixture import member_loadings
 from jaxuq.likelihoods import Likelihood, SquaredError
 from jaxuq.networks import Mode, Network
 from jaxuq.networks.head import Output
@@ -19,7 +20,18 @@ from jaxuq.settings import Settings
 
 # One trained network's arrays: "params", "buffers", "key", and whatever `finish` added.
 Member = dict[str, PyTree]
-Forward = Callable[[Mode, jax.Array], Output]
+
+
+class Forward(NamedTuple):
+    """One member and some rows: `forward(mode, key)` makes a pass."""
+
+    function: Callable[[PyTree, PyTree, jax.Array, Mode, jax.Array], Output]
+    params: PyTree
+    buffers: PyTree
+    x: jax.Array
+
+    def __call__(self, mode: Mode, key: jax.Array) -> Output:
+        return self.function(self.params, self.buffers, self.x, mode, key)
 
 
 class TrainingPass(NamedTuple):
@@ -47,6 +59,13 @@ class Inference(Settings, abc.ABC):
     @abc.abstractmethod
     def predict(self, forward: Forward, likelihood: Likelihood, member: Member) -> Predictive:
         """One member's prediction [n, outputs]; `forward(mode, key)` runs it on the rows."""
+
+    def loadings(self, forward: Forward, likelihood: Likelihood, member: Member) -> Array:
+        """One member's `Method.loadings`, [n, outputs, r]."""
+        return member_loadings(self.predict(forward, likelihood, member))
+
+    def announce(self) -> None:
+        """Raises, before training, what would be raised only after it."""
 
     def finish(
         self, measure: Callable[[], TrainingPass], likelihood: Likelihood, member: Member
@@ -82,7 +101,11 @@ class SingleFit(Inference):
     def finish(
         self, measure: Callable[[], TrainingPass], likelihood: Likelihood, member: Member
     ) -> dict[str, np.ndarray]:
-        return {"noise_std": np.sqrt(measure().mse)} if isinstance(likelihood, SquaredError) else {}
+        return {"noise_std": np.sqrt(measure().mse)} if self.learns_noise_apart(likelihood) else {}
+
+    def learns_noise_apart(self, likelihood: Likelihood) -> bool:
+        """Whether a member has a "noise_std"."""
+        return isinstance(likelihood, SquaredError)
 
     def predict(self, forward: Forward, likelihood: Likelihood, member: Member) -> Predictive:
         prediction = likelihood.predictive(forward("predict", member["key"]).raw)

@@ -49,6 +49,10 @@ class LastLayerLaplace(Inference):
         noise = member["mse"] if isinstance(likelihood, SquaredError) else 0.0
         return add_variance(likelihood.predictive(output.raw), aleatoric=noise, epistemic=latent)
 
+    def loadings(self, forward: Forward, likelihood: Likelihood, member: Member) -> Array:
+        along = _design(forward("predict", member["key"]).features) @ member["basis"]
+        return along[:, None] * member["variances"].T[None] ** 0.5
+
 
 @register("jaxuq.methods.Leverage")
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -78,6 +82,10 @@ class Leverage(Inference):
         latent = (whitened**2).sum(1, keepdims=True) * member["mse"][None]
         noise = member["mse"] if isinstance(likelihood, SquaredError) else 0.0
         return add_variance(likelihood.predictive(output.raw), aleatoric=noise, epistemic=latent)
+
+    def loadings(self, forward: Forward, likelihood: Likelihood, member: Member) -> Array:
+        design = _design(self._thinned(forward("predict", member["key"]).features))
+        return (design @ member["whitening"])[:, None] * member["mse"][None, :, None] ** 0.5
 
     def _thinned(self, features: Array) -> Array:
         return features[:, :: math.ceil(features.shape[1] / self.most_features)]

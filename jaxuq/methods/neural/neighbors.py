@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +14,9 @@ from jaxuq.errors import check_count
 from jaxuq.likelihoods import Likelihood
 from jaxuq.methods.neural.inference import Forward, Inference, Member, TrainingPass
 from jaxuq.methods.neural.members import Members
+from jaxuq.methods.neural.method import NetworkLike
 from jaxuq.methods.neural.presets import Preset
-from jaxuq.networks import MLP, Network
+from jaxuq.networks import MLP
 from jaxuq.registry import register
 from jaxuq.training import Training
 
@@ -35,6 +35,7 @@ class Embedding(Likelihood):
     weighted by softmax(−distance). The loss is its CRPS (Ye et al. 2024, arXiv:2407.03257)."""
 
     width: int = 16
+    has_density = False
 
     def loss(self, raw: jax.Array, y: jax.Array) -> jax.Array:
         return self._crps(raw, y, jnp.ones(y.shape[0], bool))
@@ -140,7 +141,7 @@ class Neighbors(Preset):
     """
 
     dimensions: int = 16
-    network: Network | nn.Module = dataclasses.field(
+    network: NetworkLike = dataclasses.field(
         default=MLP((64,), jax.nn.silu, soft_clip=3.0, skip=True), kw_only=True
     )
     training: Training = dataclasses.field(

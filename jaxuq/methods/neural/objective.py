@@ -7,8 +7,11 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxuq.arrays import PyTree
+from jaxuq.arrays import PyTree, named_leaves
 from jaxuq.distributions import Predictive
+from jaxuq.errors import check_choice
+from jaxuq.likelihoods import Likelihood
+from jaxuq.methods.base import Task
 from jaxuq.methods.neural.members import Architecture
 from jaxuq.networks import head
 from jaxuq.training import Training
@@ -40,28 +43,76 @@ class Objective:
         return ("loss", *jax.eval_shape(likelihood.diagnostics, raw))
 
     def start(self, key: jax.Array, x: jax.Array, outputs: int) -> tuple[PyTree, PyTree]:
-        network, likelihood = self.architecture.network, self.architecture.likelihood
-        return head.initialize(network, key, x, outputs * likelihood.width)
+        return self.architecture.initialize(key, x, outputs)
 
     def on_batch(self, carry: Carry, batch: Batch, key: jax.Array, setting: jax.Array) -> BatchLoss:
-        likelihood = self.architecture.likelihood
-        if self.swept:  # Past the constructor, whose checks want a plain number.
-            likelihood = copy.copy(likelihood)
-            object.__setattr__(likelihood, self.swept, setting)
+        likelihood, y = self._likelihood(setting), self._targets(batch)
         loss = likelihood.batch_loss(
             lambda: self._forward(carry.params, carry.buffers, batch.x, key).raw,
-            batch.y,
-            batch.weight,
+            y,
+            jnp.repeat(batch.weight, len(y) // len(batch.y)),
             key,
         )
 
         def evaluate(params: PyTree, buffers: PyTree) -> tuple[list[jax.Array], PyTree]:
             output = self._forward(params, buffers, batch.x, key)
             losses, diagnostics = loss(output.raw), likelihood.diagnostics(output.raw)
-            self._check_shape("loss", jnp.shape(losses), batch.y.shape)
-            return [losses, *(diagnostics[name] for name in self.recorded[1:])], output.buffers
+            self._check_shape("loss", jnp.shape(losses), y.shape)
+            values = [losses, *(diagnostics[name] for name in self.recorded[1:])]
+            return [self._by_row(each, batch) for each in values], output.buffers
 
         return evaluate
+
+    def held_out_loss(
+        self, params: PyTree, buffers: PyTree, batch: Batch, setting: jax.Array
+    ) -> jax.Array:
+        """The weighted mean loss of a pass in prediction mode."""
+        raw = self.architecture.forward(params, buffers, batch.x, "predict", jax.random.key(0)).raw
+        losses = self._by_row(self._likelihood(setting).loss(raw, self._targets(batch)), batch)
+        return jnp.average(losses.mean(1), weights=batch.weight)
+
+    def _likelihood(self, setting: jax.Array) -> Likelihood:
+        likelihood = self.architecture.likelihood
+        if self.swept:  # Past the constructor, whose checks want a plain number.
+            likelihood = copy.copy(likelihood)
+            object.__setattr__(likelihood, self.swept, setting)
+        return likelihood
+
+    def _targets(self, batch: Batch) -> jax.Array:
+        """Each position of a dense target is a row to the likelihood; a gap holds a zero."""
+        return (
+            jnp.nan_to_num(batch.y).reshape(-1, 1) if self.architecture.position_axes else batch.y
+        )
+
+    def _by_row(self, values: jax.Array, batch: Batch) -> jax.Array:
+        """Values [n, outputs] whose mean is that over the known targets."""
+        if not self.architecture.position_axes:
+            return values
+        known = ~jnp.isnan(batch.y)
+        share = jnp.maximum(known.mean(dtype=values.dtype), 1e-9)
+        return jnp.where(known, values.reshape(known.shape), 0) / share
+
+    def check_network(self, task: Task) -> PyTree:
+        """One run's variables as shapes, once the network is known to suit the task."""
+        x = jax.ShapeDtypeStruct((2, *task.x.shape[1:]), task.x.dtype)
+
+        def trial(x: jax.Array) -> PyTree:
+            key = jax.random.key(0, impl="threefry2x32")
+            params, buffers = self.start(key, x, task.y.shape[1])
+            positions = self.architecture.forward(params, buffers, x, "predict", key).positions
+            if task.y.ndim > 2 and positions != task.y.shape[1:]:
+                raise ValueError(
+                    f"for the target {task.y.shape} the network must give features of the shape "
+                    f"[n, {', '.join(map(str, task.y.shape[1:]))}, channels]; got {positions}"
+                )
+            return {"params": params, "buffers": buffers}
+
+        variables = jax.eval_shape(trial, x)
+        paths = [path.split("/") for path in named_leaves(variables["params"])]
+        prefixes = dict.fromkeys("/".join(p[: n + 1]) for p in paths for n in range(len(p)))
+        for prefix in self.training.frozen:
+            check_choice("frozen weight", prefix, prefixes)
+        return variables
 
     def check_prediction(self, outputs: int) -> None:
         """Raises now what a faulty `predictive` would raise only after training."""
@@ -82,7 +133,8 @@ class Objective:
     ) -> head.Output:
         """A pass in training mode, at the recipe's precision."""
         if self.training.precision == "bfloat16":
-            params, x = jax.tree.map(_to_bfloat16, (params, x))
+            params = jax.tree.map(_to_bfloat16, params)
+            x = x if self.architecture.layout else _to_bfloat16(x)  # Packed rows hold integers.
         output = self.architecture.forward(params, buffers, x, "train", key)
         kept = jax.tree.map(lambda new, old: new.astype(old.dtype), output.buffers, buffers)
         return output._replace(buffers=kept)

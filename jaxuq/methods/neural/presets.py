@@ -5,15 +5,20 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Literal
 
+import jax
+
 from jaxuq import likelihoods
-from jaxuq.errors import check_positive
+from jaxuq.errors import check_choice, check_positive
 from jaxuq.likelihoods import Likelihood
 from jaxuq.methods.neural.dropout import Dropout
+from jaxuq.methods.neural.full_laplace import FullLaplace
 from jaxuq.methods.neural.inference import Inference, SingleFit
 from jaxuq.methods.neural.last_layer import LastLayerLaplace, Leverage
 from jaxuq.methods.neural.method import Neural
+from jaxuq.networks import MLP
 from jaxuq.registry import register
 
+SMALL_NETWORK = MLP((50,), jax.nn.silu)  # For methods whose cost or bias grows with the weights.
 REG_WEIGHTS = (0.001, 0.01, 0.1, 1.0)
 
 
@@ -47,10 +52,31 @@ class Point(Preset):
 @register("jaxuq.methods.Laplace")
 @dataclasses.dataclass(frozen=True, repr=False)
 class Laplace(Preset):
-    """A point network with a Gaussian posterior over its last layer; see `LastLayerLaplace`."""
+    """A point network with a Gaussian posterior over its weights.
+
+    Attributes:
+      layers: "last" for `LastLayerLaplace`, or "all" for `FullLaplace`.
+    """
+
+    layers: Literal["last", "all"] = "last"
 
     def parts(self) -> tuple[Likelihood, Inference]:
-        return likelihoods.SquaredError(), LastLayerLaplace()
+        check_choice("layers", self.layers, ("last", "all"))
+        inference = LastLayerLaplace() if self.layers == "last" else FullLaplace()
+        return likelihoods.SquaredError(), inference
+
+
+@register("jaxuq.methods.Quantiles")
+@dataclasses.dataclass(frozen=True, repr=False)
+class Quantiles(Preset):
+    """Quantile regression, for noise of any shape; see `likelihoods.Quantiles`."""
+
+    levels: Sequence[float] = likelihoods.Quantiles.levels
+
+    def parts(self) -> tuple[Likelihood, Inference]:
+        head = likelihoods.Quantiles(self.levels)
+        object.__setattr__(self, "levels", head.levels)
+        return head, SingleFit()
 
 
 @register("jaxuq.methods.MCDropout")

@@ -12,6 +12,7 @@ from jaxuq import calibration
 from jaxuq.arrays import PyTree
 from jaxuq.distributions import Predictive
 from jaxuq.methods.base import Fit, Task
+from jaxuq.methods.neural import warm_start, watching
 from jaxuq.methods.neural.members import Members
 from jaxuq.methods.neural.objective import Objective
 from jaxuq.training import Training
@@ -44,35 +45,66 @@ def train_and_select(plan: Plan, tasks: Sequence[Task]) -> Iterator[list[Fit[Mem
     scored, and the final networks are kept as they stood at the best one.
     """
     task, recipe = tasks[0], plan.recipe
-    plan.objective.check_prediction(task.y.shape[1])
+    start, is_dense = task.guidance.start, task.y.ndim > 2
+    plan.objective.check_prediction(1 if is_dense else task.y.shape[1])
+    if start or is_dense or recipe.frozen:
+        shapes = plan.objective.check_network(task)
+        if start:
+            warm_start.check(start, shapes)
     runs: list[Run] = []
-    trials = [[_Trial.start(plan, t, value, runs) for value in plan.candidates] for t in tasks]
+    trials = [[_Trial.start(plan, t, value, runs) for value in _candidates(plan, t)] for t in tasks]
     trainer = Trainer(
         plan.objective,
-        Batch(task.x, task.y, task.weight),
+        Batch(task.x, task.y.reshape(len(task.y), -1), task.weight),
         runs,
         recipe.rows_per_batch(_epoch_rows(task)),
         mask_fill=recipe.epochs is not None or recipe.batch_size is not None,
         runtime=task.runtime,
     )
+    if start:
+        # Weights that have seen the rows would make the folds' scores optimistic.
+        members = [
+            r.seed[-1] if start.is_unseen or len(r.rows) == len(task.y) else None for r in runs
+        ]
+        trainer.restart(warm_start.overlay(start, trainer.variables(), members))
     cycles, improving = recipe.cycles(_epoch_rows(task)), trials
+    pauses: Sequence[int] = ()
+    if task.guidance.callback or _is_validated(task):
+        pauses = watching.pauses(sum(map(len, cycles)), _steps_per_epoch(plan, task))
+
+    def watch(step: int) -> bool:
+        variables = trainer.variables()
+        return any([trial.watch(variables, trainer.records) for row in trials for trial in row])
+
     with task.runtime.bar(plan.label, sum(map(len, cycles))) as bar:
         for number, rates in enumerate(cycles):
-            trainer.train(rates, bar.update)
+            goes_on = trainer.train(rates, bar.update, pauses, watch)
             variables, steps = trainer.variables(), trainer.records.shape[1]
             gains = [max(trial.review(variables, steps) for trial in row) for row in improving]
             yield [_best(row, trainer.records) for row in trials]
             if steps >= _LEAST_STEPS:
                 needed = _GAIN_FOR_LAST if number == len(cycles) - 2 else _allowance(task)
                 improving = [r for r, gain in zip(improving, gains, strict=True) if gain > needed]
-            if not improving:
+            if not (improving and goes_on):
                 break
 
 
 def _epoch_rows(task: Task) -> int:
     """The rows of one epoch: all, but for a validation set that nothing trains on."""
-    validated = not task.refit and len(task.folds) == 1
-    return len(task.y) - (len(task.folds[0].hidden) if validated else 0)
+    return len(task.y) - (len(task.folds[0].hidden) if _is_validated(task) else 0)
+
+
+def _is_validated(task: Task) -> bool:
+    return not task.refit and len(task.folds) == 1
+
+
+def _steps_per_epoch(plan: Plan, task: Task) -> int:
+    return math.ceil(_epoch_rows(task) / plan.recipe.rows_per_batch(_epoch_rows(task)))
+
+
+def _candidates(plan: Plan, task: Task) -> Sequence[float]:
+    own = task.guidance.sweep.get(plan.objective.swept or "")
+    return plan.candidates if own is None else (own,)
 
 
 def _allowance(task: Task) -> float:
@@ -85,6 +117,7 @@ def _best(trials: list["_Trial"], records: np.ndarray) -> Fit[Members]:
     fit = best.result(records)
     if name := best.plan.objective.swept:
         fit.details[name] = best.value
+    fit.details.update(best.task.guidance.sweep)
     if len(trials) > 1:
         fit.details[f"{name}_scores"] = [[trial.value, trial.score] for trial in trials]
     return fit
@@ -102,6 +135,7 @@ class _Trial:
     steps: int = 0
     states: list[Members] = dataclasses.field(default_factory=list)
     held_out: list[Predictive] = dataclasses.field(default_factory=list)
+    validation: dict[int, float] = dataclasses.field(default_factory=dict)  # By epoch.
 
     @classmethod
     def start(cls, plan: Plan, task: Task, value: float, runs: list[Run]) -> "_Trial":
@@ -109,13 +143,28 @@ class _Trial:
         hidden = {number: fold.hidden for number, fold in enumerate(task.folds, start=1)}
         if task.refit:
             hidden[0] = np.zeros(0, int)
-        slots = []
+        slots, rate = [], task.guidance.sweep.get("learning_rate_factor", 1.0)
         for number, fold in hidden.items():
             rows = task.rows_without(fold)
-            new = [Run((*task.seed, number, m), rows, value) for m in range(plan.members)]
+            new = [Run((*task.seed, number, m), rows, value, rate) for m in range(plan.members)]
             slots.append(dict(enumerate(new, start=len(runs))))
             runs += new
         return cls(plan, task, value, slots)
+
+    def watch(self, variables: PyTree, records: np.ndarray) -> bool:
+        """Notes the loss on held-out rows, and returns whether the callback wants to stop."""
+        task, period = self.task, _steps_per_epoch(self.plan, self.task)
+        firsts = [next(iter(slot)) for slot in self.slots]
+        own = [jax.tree.map(lambda leaf, run=run: leaf[run], variables) for run in firsts]
+        loss = watching.held_out_loss(self.plan.objective, task, own[: len(task.folds)], self.value)
+        self.validation[epoch := records.shape[1] // period] = loss
+        if task.guidance.callback is None:
+            return False
+        losses = float(records[firsts[-1], -period:, 0].mean()), loss
+        progress = watching.Progress(
+            self.plan.label, task.seed[0], epoch, *losses, own[-1]["params"]
+        )
+        return task.guidance.callback(progress) is True
 
     def review(self, variables: PyTree, steps: int) -> float:
         """Scores the weights after a cycle, keeps them if they are best, and returns the gain."""
@@ -132,17 +181,20 @@ class _Trial:
         return gain
 
     def result(self, records: np.ndarray) -> Fit[Members]:
-        folds, rows = len(self.task.folds), _epoch_rows(self.task)
+        folds = len(self.task.folds)
         runs = [number for slot in self.slots[folds:] or self.slots for number in slot]
-        steps_per_epoch = math.ceil(rows / self.plan.recipe.rows_per_batch(rows))
-        starts = np.arange(0, self.steps, steps_per_epoch)
+        starts = np.arange(0, self.steps, _steps_per_epoch(self.plan, self.task))
         totals = np.add.reduceat(records[runs, : self.steps].mean(0, dtype=float), starts)
         by_epoch = totals / np.diff(starts, append=self.steps)[:, None]
+        history = dict(zip(self.plan.objective.recorded, by_epoch.T, strict=True))
+        if self.validation and folds:
+            epochs = range(1, len(starts) + 1)
+            history["validation_loss"] = np.array([self.validation.get(e, np.nan) for e in epochs])
         return Fit(
             state=self.states[folds] if self.task.refit else None,
             held_out=self.held_out,
             fold_states=self.states[:folds],
-            history=dict(zip(self.plan.objective.recorded, by_epoch.T, strict=True)),
+            history=history,
             details={"steps": self.steps, "epochs": len(starts)},
             score=self.score,
         )

@@ -1,0 +1,58 @@
+"""From trained blocks to a `Model`, with its scores on held-out rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxuq import calibration, metrics
+from jaxuq.arrays import evenly_spaced
+from jaxuq.data import outputs
+from jaxuq.data.schema import Schema
+from jaxuq.model import assembly
+from jaxuq.model.cross_fit import CrossFit
+from jaxuq.model.learning import Learner
+from jaxuq.model.model import Model, Summary
+from jaxuq.model.predictor import Predictor
+from jaxuq.model.shift import Reference
+
+
+def model(
+    learner: Learner,
+    schema: Schema,
+    plans: Sequence[outputs.OutputPlan],
+    trained: Sequence[assembly.Trained],
+) -> Model:
+    """One seed's model, scored on the rows that all its fits held out."""
+    data, features, main = learner.data, learner.features, trained[0].main
+    predictor = Predictor(tuple(each.block for each in trained))
+    folds, cross_fit = main.folds[: min(each.fold_count for each in trained)], None
+    is_dense, scores = main.task.y.ndim > 2, {}
+    if is_dense and (held := main.held_out()):
+        block, (raw, scaled, weight) = trained[0].block, held.thinned()
+        y = block.target.shift + block.target.factor * scaled
+        prediction = block.finish(block.correct(raw), [])
+        scores = metrics.summary(prediction, y, sample_weight=weight) | {"rows": len(y)}
+    elif folds:
+        share = calibration.MOST_ROWS // len(folds)
+        wanted = [fold.held[evenly_spaced(len(fold.held), max(1, share))] for fold in folds]
+        prediction = predictor.join([each.predict_held(wanted, features) for each in trained])
+        rows = np.concatenate(wanted)
+        numbers = np.repeat(np.arange(len(folds)), [len(part) for part in wanted])
+        cross_fit = CrossFit(
+            data.positions[rows], numbers, prediction, data.y[rows], data.weight[rows]
+        )
+    monitored, held_out = trained[0].monitored()
+    summary = Summary(
+        rows=data.counted_rows,
+        targets=data.targets,
+        flat=data.flat and not is_dense,
+        support=tuple(plan.support for plan in plans),
+        scores=cross_fit.scores() if cross_fit else scores,
+        details=main.fit.details,
+        history=main.fit.history,
+        notes=tuple(data.notes),
+        reference=Reference.measure(np.asarray(features.dense), monitored.own_folds, held_out),
+        cross_fit=cross_fit if main.fitted.method.may_keep_rows else None,
+        fingerprints=data.fingerprints if main.fitted.method.may_keep_rows else None,
+    )
+    return Model(schema, predictor, summary)
