@@ -35,7 +35,7 @@ def make_optimizer(name: str, learning_rate: float) -> Any:
 
 def with_defaults(name: str, precision: Any, epochs: int | None = None, effort: float = 1) -> Any:
     """A named method with its own defaults, but for what the flags say."""
-    method = methods.get(name)
+    method: Any = methods.get(name)
     if name == "auto":
         return methods.Auto(effort, precision)
     if isinstance(getattr(method, "member", method), methods.Neural):

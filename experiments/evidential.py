@@ -59,7 +59,7 @@ def compute(settings: dict[str, Any], problems: dict[str, Problem], folder: Fold
         def part(seed: int, model: jaxuq.Model) -> Any:
             row = {"problem": problem, "method": name, "seed": seed}
             shown = common.as_arrays(model.predict(GRID)) if problem == "cubic" else {}
-            share = model.history.get("epistemic_share", [])
+            share = model.history.get("epistemic_share", np.zeros(0))
             return [row | _score(model, problems[problem])], shown | {"share": share}
 
         folder.ensure_all({f"{label}-{seed}": seed for seed in config.seeds(settings)}, parts)

@@ -110,7 +110,7 @@ def _fit(
 ) -> list[Part]:
     """Jobs that differ only in what can be traced."""
     flags, started = _flags(settings, jobs[0]), time.perf_counter()
-    traced = [flag for flag in ("learning_rate", "reg_weight") if flag in jobs[0].swept]
+    traced: list[str] = [flag for flag in ("learning_rate", "reg_weight") if flag in jobs[0].swept]
     values = {flag: list(dict.fromkeys(job.swept[flag] for job in jobs)) for flag in traced}
     seeds, sweep = list(dict.fromkeys(job.seed for job in jobs)), dict(values)
     if "learning_rate" in sweep:  # Each rate is a factor on one optimiser's updates.

@@ -60,14 +60,18 @@ def build(name: str, flags: dict[str, Any]) -> Any:
     }
     if name == "auto":
         return methods.Auto(**own, precision=given["precision"])
-    method = methods.get(name, **own) if own else load(name)
+    method: Any = methods.get(name, **own) if own else load(name)
     if not method.is_network:
         return method
     member = getattr(method, "member", method)
-    shape = {flag: given[flag] for flag in ("hidden", "initializer") if flag in given}
+    shape: dict[str, Any] = {
+        flag: given[flag] for flag in ("hidden", "initializer") if flag in given
+    }
     if "activation" in given:
         shape["activation"] = getattr(jax.nn, given["activation"])
-    recipe = {flag: given[flag] for flag in ("epochs", "batch_size", "precision") if flag in given}
+    recipe: dict[str, Any] = {
+        flag: given[flag] for flag in ("epochs", "batch_size", "precision") if flag in given
+    }
     if given.keys() & {"optimizer", "learning_rate"}:
         rate = given.get("learning_rate", usual_rate(given))
         recipe["optimizer"] = common.make_optimizer(given.get("optimizer", "soap"), rate)

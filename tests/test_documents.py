@@ -69,3 +69,31 @@ def test_the_notebook_runs_and_each_cell_runs_twice(tmp_path, monkeypatch):
     nbclient.execute(notebook, cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.outputs]
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 10
+
+
+def page(name):
+    text = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
+def test_from_an_optax_loop_to_calibrated_intervals():
+    check = """
+print(((lower <= y_new) & (y_new <= upper)).mean())
+print(metrics.coverage(model.predict(x_new), y_new), metrics.coverage(p, y_new))
+"""
+    coverages = list(map(float, python("".join(page("own_loop.md")) + check).split()))
+    assert len(coverages) == 4 and all(0.85 < coverage < 0.95 for coverage in coverages)
+
+
+def test_bayesian_optimisation_finds_the_peak_and_compiles_once():
+    loop, climb = page("decisions.md")
+    start, rounds = loop.split("for round")
+    script = f"""{start}
+from helpers import counting_compiles
+with counting_compiles() as compiles:
+    exec({"for round" + rounds!r})
+{climb}
+print(len(compiles), climb._cache_size(), abs(np.asarray(batch) - [0.92, -0.5]).max())
+"""
+    in_loop, climbing, distance = map(float, python(script).split())
+    assert (in_loop, climbing) == (0, 1) and distance < 0.25

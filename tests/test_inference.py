@@ -130,9 +130,10 @@ def test_an_update_of_a_gp_is_conditioning():
     model = jaxuq.fit(*problem(40), "gp", calibrate=False)
     process, mean = model.gaussian_process(), model.predict(NEW[:30]).mean()
     latent, noisy = process.covariance(NEW[:30]), process.covariance(NEW[:20], noise=True)
+    y = process.sample(NEW[:20], seed=0, noise=True)
     gain = np.linalg.solve(noisy, latent[:20, 20:]).T
-    p = model.update(NEW[:12], NEW_Y[:12]).update(NEW[12:20], NEW_Y[12:20]).predict(NEW[20:30])
-    np.testing.assert_allclose(p.mean(), mean[20:] + gain @ (NEW_Y[:20] - mean[:20]), atol=0.02)
+    p = model.update(NEW[:12], y[:12]).update(NEW[12:20], y[12:]).predict(NEW[20:30])
+    np.testing.assert_allclose(p.mean(), mean[20:] + gain @ (y - mean[:20]), atol=0.02)
     variance = np.diag(latent[20:, 20:] - gain @ latent[:20, 20:])
     np.testing.assert_allclose(p.epistemic_variance(), variance, rtol=0.1)
 

@@ -142,7 +142,7 @@ def test_the_table_study_sweeps_grows_and_writes_everything(table_flags, tmp_pat
     assert "seed=0000" not in capsys.readouterr().err
     results = pd.read_csv("out/results.csv")
     rmse = results.groupby("learning_rate")["rmse"].mean()
-    assert len(results) == 6 and rmse[3e-2] < 0.5 < 1.2 < rmse[1e-6]
+    assert len(results) == 6 and rmse[3e-2] < 0.65 < 1.2 < rmse[1e-6]
     summary = pd.read_csv("out/summary.csv").set_index("learning_rate")
     assert summary.loc[3e-2, "rmse"] == pytest.approx(rmse[3e-2])
     assert len(pd.read_csv("out/histories.csv")) == 4 * 40

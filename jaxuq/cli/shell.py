@@ -61,10 +61,8 @@ def parse(
     own = list(values)
     if logging:
         importlib.import_module("absl.logging")
-        for each in flags.FLAGS.get_flags_for_module("absl.logging"):
+        for each in dict.fromkeys(flags.FLAGS.get_flags_for_module("absl.logging")):
             values[each.name] = each
-            if each.short_name:
-                values[each.short_name] = each
     if {"--help", "-h", "--helpshort", "--helpfull"} & set(argv):
         print(f"usage: {usage}\n\n{config.__doc__}\n{values.module_help('flags')}")
         print("  --flagfile: a file of further flags, one to a line.")

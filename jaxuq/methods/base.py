@@ -308,9 +308,7 @@ class Fitted(Generic[State]):
         """The raw prediction [n, outputs]."""
         x = self.method.encode(features)
         states = self.final_states
-        if len(states) > 1 and isinstance(x, jax.Array) and _can_stack(states):
-            # Traced once, not once for each fold.
-            stacked = jax.tree.map(lambda *leaves: namespace(*leaves).stack(leaves), *states)
+        if (stacked := self._stacked(x)) is not None:
             return functional.ensemble(self.method.predict, stacked, x)
         members = [self.method.predict(state, x) for state in states]
         return members[0] if len(members) == 1 else Predictive.mixture(members)
@@ -318,11 +316,23 @@ class Fitted(Generic[State]):
     def loadings(self, features: Features) -> Array:
         """See `Method.loadings`."""
         x, states = self.method.encode(features), self.final_states
-        each = [self.method.loadings(state, x) for state in states]
         if len(states) == 1:
-            return each[0]
-        means = [self.method.predict(state, x).mean() for state in states]
-        return pooled_loadings(means, each, [1 / len(states)] * len(states))
+            return self.method.loadings(states[0], x)
+
+        def of_fold(state: State) -> tuple[Array, Array]:
+            return self.method.predict(state, x).mean(), self.method.loadings(state, x)
+
+        if (stacked := self._stacked(x)) is not None:
+            return equally_pooled_loadings(*jax.vmap(of_fold)(stacked))
+        folds = zip(*map(of_fold, states), strict=True)
+        return equally_pooled_loadings(*(namespace(*arrays).stack(arrays) for arrays in folds))
+
+    def _stacked(self, x: PyTree) -> State | None:
+        """The folds' states along one axis, if JAX can trace them once and not once for each."""
+        states = self.final_states
+        if len(states) == 1 or not isinstance(x, jax.Array) or not _can_stack(states):
+            return None
+        return jax.tree.map(lambda *leaves: namespace(*leaves).stack(leaves), *states)
 
     def predict_folds(self, features: Features) -> list[Predictive]:
         """The raw prediction of each fold's fit."""
@@ -340,6 +350,14 @@ def pooled_loadings(
         for weight, mean, own in zip(weights, means, loadings, strict=True)
     ]
     return xp.concatenate(columns, -1)
+
+
+def equally_pooled_loadings(means: Array, loadings: Array) -> Array:
+    """The same for equal weights, from arrays that lead with the members."""
+    xp = namespace(means)
+    each = xp.concatenate([(means - means.mean(0, keepdims=True))[..., None], loadings], -1)
+    columns = len(each) * each.shape[-1]
+    return xp.moveaxis(each, 0, -2).reshape(*means.shape[1:], columns) / len(each) ** 0.5
 
 
 def predict_in_blocks(predict: Callable[[Array], Predictive], x: Array, width: int) -> Predictive:

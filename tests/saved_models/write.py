@@ -30,11 +30,14 @@ frame = pd.DataFrame(
 y = np.sin(2 * frame["size"].fillna(0)) + (frame["kind"] == "red") + random.normal(0, 0.3, 60)
 frame[:6].to_csv(folder / "rows.csv", index=False)
 neural = {"network": MLP((4, 4)), "training": Training(50, 32, optax.adam(0.02))}
+FEW_DRAWS = {"swag": {"draws": 2}, "variational": {"draws": 2}, "mcmc": {"draws": 2, "members": 1}}
 expected = {}
 for name in methods.NAMES:
     method = methods.get(name)
-    if name != "neighbors" and isinstance(getattr(method, "member", method), methods.Neural):
-        method = methods.get(name, **neural)
+    if name not in ("neighbors", "deep_kernel") and isinstance(getattr(method, "member", method), methods.Neural):
+        method = methods.get(name, **neural, **FEW_DRAWS.get(name, {}))
+    if name == "deep_kernel":
+        method = methods.DeepKernel(2, 8, **neural)
     model = jaxuq.fit(frame[20:], y[20:], SMALL_STACK if name == "auto" else method)
     model = model.conformalize(frame[:20], y[:20])
     model.save(folder / f"{name}.jaxuq")

@@ -68,9 +68,15 @@ class Posterior:
 
     def loadings(self, x: Array) -> Array:
         """[n, anchors]: the function's part that is fixed by its values at some anchor points."""
-        xp, arrays = namespace(x), (self.kernel, *self._anchored)
-        kernel, points, weights = jax.tree.map(lambda leaf: xp.asarray(leaf, x.dtype), arrays)
-        return matmul(kernel(x, points), weights)
+
+        def transposed(x: Array) -> Array:
+            xp, arrays = namespace(x), (self.kernel, *self._anchored)
+            kernel, points, weights = jax.tree.map(lambda leaf: xp.asarray(leaf, x.dtype), arrays)
+            return matmul(kernel(x, points), weights).T
+
+        if isinstance(x, np.ndarray) or not devices.has_float64():
+            return transposed(x).T
+        return in_float64(transposed, forward_mode=True)(x).T
 
     @functools.cached_property
     def _anchored(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,10 +10,13 @@ from jaxuq.arrays import Array, as_rank
 from jaxuq.execution import devices
 
 
-def in_float64(function: Callable[[jax.Array], Array]) -> Callable[[jax.Array], jax.Array]:
+def in_float64(
+    function: Callable[[jax.Array], Array], forward_mode: bool = False
+) -> Callable[[jax.Array], jax.Array]:
     """Runs a row-wise function from [n, d] to [..., n] in float64, within a float32 program.
 
     JAX may batch or differentiate after the float64 context has closed, so both get their own.
+    `forward_mode` is quicker where a row has more values than inputs.
     """
 
     @jax.custom_batching.custom_vmap
@@ -29,13 +32,16 @@ def in_float64(function: Callable[[jax.Array], Array]) -> Callable[[jax.Array], 
     widened: jax.custom_jvp[jax.Array] = jax.custom_jvp(lambda x: run(x))
 
     def slopes(x: jax.Array) -> jax.Array:
+        if forward_mode:
+            shifted = jax.jacfwd(lambda step: function(x + step[None]))
+            return jnp.swapaxes(shifted(jnp.zeros(x.shape[1], x.dtype)), -1, -2)
         return jnp.swapaxes(jax.jacrev(lambda rows: function(rows).sum(-1))(x), -1, -2)
 
     @widened.defjvp
     def _derivative(
         primals: tuple[jax.Array], tangents: tuple[jax.Array]
     ) -> tuple[jax.Array, jax.Array]:
-        jacobian = in_float64(slopes)(*primals)
+        jacobian = in_float64(slopes, forward_mode)(*primals)
         return widened(*primals), (jacobian * as_rank(tangents[0].T, jacobian.ndim)).sum(-2)
 
     return widened

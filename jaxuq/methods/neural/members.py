@@ -15,7 +15,7 @@ from jaxuq.calibration import on_host
 from jaxuq.distributions import Predictive
 from jaxuq.execution.programs import map_rows
 from jaxuq.likelihoods import Likelihood
-from jaxuq.methods.base import Task, pooled_loadings
+from jaxuq.methods.base import Task, equally_pooled_loadings
 from jaxuq.methods.neural.inference import Forward, Inference, Member, TrainingPass
 from jaxuq.networks import Mode, Network, head
 from jaxuq.packing import TreeLayout
@@ -156,5 +156,4 @@ def _loadings(architecture: Architecture, members: Member, x: jax.Array) -> Arra
         loadings = architecture.run(architecture.inference.loadings, member, x)
         return architecture.predict_member(member, x).mean(), loadings
 
-    means, loadings = jax.vmap(of_member)(members)
-    return pooled_loadings(list(means), list(loadings), [1 / len(means)] * len(means))
+    return equally_pooled_loadings(*jax.vmap(of_member)(members))
