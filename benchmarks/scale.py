@@ -31,7 +31,7 @@ _SCORED_ROWS = 10_000
 class Config:
     """Measures each method at each size. A second run reuses finished cells."""
 
-    methods: tuple[str, ...] = shell.flag(jaxuq.methods.NAMES, "Which methods.")
+    methods: tuple[str, ...] = shell.flag(jaxuq.methods.NAMES, "Which methods; also full_laplace.")
     sizes: tuple[str, ...] = shell.flag(SIZES, "Rows x inputs.")
     commands: bool = shell.flag(False, "Go through CSV files and the commands, not the library.")
     out: str = shell.flag("results/scale", "The folder for finished cells.")
@@ -56,11 +56,14 @@ def library(method: str, size: str) -> None:
         seconds[name] = time.perf_counter() - started
         return result
 
-    model = timed("fit", lambda: jaxuq.fit(x, y, method))
+    chosen = jaxuq.methods.Laplace(layers="all") if method == "full_laplace" else method
+    model = timed("fit", lambda: jaxuq.fit(x, y, chosen))
     prediction = timed("predict", lambda: model.predict(x))
     timed("interval", lambda: prediction.interval(0.9))
     timed("crps_10k", lambda: jaxuq.metrics.crps(prediction[:_SCORED_ROWS], y[:_SCORED_ROWS]))
-    timed("conformal_10k", lambda: model.conformalize(x[:_SCORED_ROWS], y[:_SCORED_ROWS]))
+    fresh = x[:_SCORED_ROWS] + 0.01, y[:_SCORED_ROWS]  # Training rows would be refused.
+    timed("conformal_10k", lambda: model.conformalize(*fresh))
+    timed("update_100", lambda: model.update(fresh[0][:100], fresh[1][:100]))
     with tempfile.TemporaryDirectory() as folder:
         timed("save", lambda: model.save(f"{folder}/model"))
         timed("load", lambda: jaxuq.load(f"{folder}/model"))

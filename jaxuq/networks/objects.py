@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import inspect
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -81,7 +81,8 @@ class NNX(ObjectNetwork):
     def _split(self, module: Any) -> tuple[PyTree, PyTree, PyTree]:
         from flax import nnx
 
-        graph, params, streams, buffers = nnx.split(module, nnx.Param, nnx.RngState, ...)
+        graph, state = nnx.split(module)
+        params, streams, buffers = cast(Any, nnx.split_state(state, nnx.Param, nnx.RngState, ...))
         return (
             nnx.to_pure_dict(params),
             nnx.to_pure_dict(buffers),

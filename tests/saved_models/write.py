@@ -34,7 +34,9 @@ FEW_DRAWS = {"swag": {"draws": 2}, "variational": {"draws": 2}, "mcmc": {"draws"
 expected = {}
 for name in methods.NAMES:
     method = methods.get(name)
-    if name not in ("neighbors", "deep_kernel") and isinstance(getattr(method, "member", method), methods.Neural):
+    if name not in ("neighbors", "deep_kernel") and isinstance(
+        getattr(method, "member", method), methods.Neural
+    ):
         method = methods.get(name, **neural, **FEW_DRAWS.get(name, {}))
     if name == "deep_kernel":
         method = methods.DeepKernel(2, 8, **neural)
