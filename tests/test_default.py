@@ -120,8 +120,11 @@ def test_a_local_gp_with_all_rows_as_neighbours_is_scikit_learns_gp():
 
 def test_the_local_gp_keeps_the_contract():
     subject = testing.Subject.of(methods.LocalGP(steps=30))
-    for check in testing.CHECKS:
+    for check in set(testing.CHECKS) - {testing.check_pure_function}:
         check(subject)
+    # It takes a small step where a neighbour changes, which a finite difference would see.
+    model = jaxuq.fit(X[:60], Y[:60], methods.LocalGP(neighbors=60, steps=30))
+    testing.check_pure_function(subject._replace(model=model))
 
 
 def test_the_forest_keeps_the_contract_but_for_its_gradient():
