@@ -38,6 +38,7 @@ class Comparison:
       y: those rows' targets, [n, outputs].
       targets: the outputs' names.
       notes: what was left out, methods that diverged or were past their limits included.
+      fold: the number of each held-out row's, [n].
     """
 
     results: pd.DataFrame
@@ -45,6 +46,7 @@ class Comparison:
     y: np.ndarray
     targets: tuple[str, ...]
     notes: tuple[str, ...]
+    fold: np.ndarray
 
     def ranking(self, target: str | None = None) -> pd.DataFrame:
         """Means over folds for one target, the best CRPS first.
@@ -146,7 +148,8 @@ def compare(
                     )
                     records.append(labels | scores | {"seconds": seconds})
     y = table[np.concatenate([fold.held for fold in splits])]
-    return Comparison(pd.DataFrame(records), predictions, y, targets, tuple(notes))
+    numbers = np.repeat(np.arange(len(splits)), [len(fold.held) for fold in splits])
+    return Comparison(pd.DataFrame(records), predictions, y, targets, tuple(notes), numbers)
 
 
 def _by_label(methods: Choice | Sequence[Choice] | Mapping[str, Choice]) -> dict[str, Method[Any]]:

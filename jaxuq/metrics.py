@@ -14,7 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxuq import censored_metrics
 from jaxuq.arrays import Array, element_mask, lenient_promotion, namespace
+from jaxuq.censored_metrics import Censored
 from jaxuq.distributions.base import Predictive, Values
 
 Arguments = ParamSpec("Arguments")
@@ -81,14 +83,18 @@ def accuracy(
 
 
 @_metric
-def nll(prediction: Predictive, target: Values, *, where: Mask = None) -> float:
-    """−mean(log p(y)), in nats."""
+def nll(prediction: Predictive, target: Values | Censored, *, where: Mask = None) -> float:
+    """−mean(log p(y)), in nats; a `Censored` target counts by the probability of its range."""
+    if isinstance(target, Censored):
+        return summary(prediction, target, where=where)["nll"]
     return -_mean(prediction.log_prob(matching_target(prediction, target, where)), where)
 
 
 @_metric
-def crps(prediction: Predictive, target: Values, *, where: Mask = None) -> float:
-    """mean(E|X − y| − ½ E|X − X′|), in the target's units."""
+def crps(prediction: Predictive, target: Values | Censored, *, where: Mask = None) -> float:
+    """mean(E|X − y| − ½ E|X − X′|), in the target's units; a `Censored` one counts where known."""
+    if isinstance(target, Censored):
+        return summary(prediction, target, where=where)["crps"]
     return _mean(prediction.crps(matching_target(prediction, target, where)), where)
 
 
@@ -202,7 +208,7 @@ def auroc(seen: Values, unseen: Values) -> float:
 @_metric
 def summary(
     prediction: Predictive,
-    target: Values,
+    target: Values | Censored,
     level: float = 0.9,
     *,
     sample_weight: Values | None = None,
@@ -212,7 +218,14 @@ def summary(
 
     "bias" is the mean of ŷ − y. "missed_below" and "missed_above" are the shares of targets
     under and over their intervals. `sample_weight` [n] weighs all but the two ranking scores.
+    A `Censored` target gets those of `censored_metrics.summary`, on the host.
     """
+    if isinstance(target, Censored):
+        lower, upper = censored_metrics.checked_bounds(*target)
+        matching_target(prediction, np.where(np.isnan(lower), np.nan, 0), where)
+        rows = np.flatnonzero(element_mask(where, lower.shape))
+        weights = None if sample_weight is None else np.asarray(sample_weight, float)[rows]
+        return censored_metrics.summary(prediction[rows], lower[rows], upper[rows], level, weights)
     y = matching_target(prediction, target, where)
     xp, weight = namespace(y), None
     mean, aleatoric, epistemic = map(xp.asarray, prediction.moments())
@@ -255,6 +268,8 @@ def matching_target(prediction: Predictive | Array, target: Values, where: Mask 
 
     Elements outside `where` become zero.
     """
+    if isinstance(target, Censored):
+        raise TypeError("a censored target has only nll, crps and summary")
     xp = jnp if _is_traced((prediction, target, where)) else np
     y = xp.asarray(target, dtype=float)
     if y.shape != prediction.shape:

@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
+from matplotlib.ticker import ScalarFormatter
 
-from jaxuq import metrics
+from jaxuq import formatting, metrics
 from jaxuq.distributions.base import Predictive, Values
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jaxuq.comparison import Comparison
     from jaxuq.model.model import Model
 
@@ -41,11 +45,19 @@ def error_curve(
     *,
     label: object = None,
     oracle: bool = True,
+    fold: Values | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """MSE as the least certain rows are dropped; the dotted oracle drops the worst ones."""
+    """MSE as the least certain rows are dropped; the dotted oracle drops the worst ones.
+
+    With each row's `fold`, the folds' curves are averaged, as their uncertainties differ in level.
+    """
     ax = _axis(ax, "share of least certain rows dropped", "MSE of the rest")
-    curve = metrics.error_curve(prediction, y, np.linspace(0, 0.8, 41))
+    y, dropped = _one_output(prediction, y), np.linspace(0, 0.8, 41)
+    folds = np.zeros(len(y)) if fold is None else np.asarray(fold)
+    masks = (folds == number for number in np.unique(folds))
+    curves = [metrics.error_curve(prediction[rows], y[rows], dropped) for rows in masks]
+    curve = metrics.ErrorCurve(*np.mean(curves, axis=0))
     _line(ax, curve.dropped, curve.error, label)
     if oracle:
         ax.plot(curve.dropped, curve.oracle, ":", color=ax.lines[-1].get_color())
@@ -93,6 +105,28 @@ def bands(x: Values, prediction: Predictive, *, stds: float = 2.0, ax: Axes | No
     return _line(ax, x, mean, "mean")
 
 
+def effect(curve: "pd.DataFrame", *, name: object = "target", ax: Axes | None = None) -> Axes:
+    """A result of `Model.effect`, with its band."""
+    ax, lower, upper = (
+        _axis(ax, literal(curve.index.name), f"mean {literal(name)}"),
+        curve.lower,
+        curve.upper,
+    )
+    if curve.index.dtype.kind in "fM":
+        ax.fill_between(curve.index, lower, upper, color="#9ecae1", linewidth=0)
+        ax.plot(curve.index, curve["mean"])
+    else:
+        places = np.arange(len(curve))
+        ax.vlines(places, lower, upper, "#9ecae1", linewidth=6)
+        ax.plot(places, curve["mean"], "o")
+        ax.set_xticks(places, [literal(str(label)[:20]) for label in curve.index])
+    if curve.index.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    elif curve.index.dtype.kind != "f":
+        ax.tick_params("x", labelrotation=45)
+    return ax
+
+
 def history(
     model: "Model", name: str = "loss", *, label: object = None, ax: Axes | None = None
 ) -> Axes:
@@ -117,12 +151,26 @@ def ranking(comparison: "Comparison", target: str | None = None, *, ax: Axes | N
     return ax
 
 
+class _Plain(ScalarFormatter):
+    """Large ticks read 1,200,000, with no offset or exponent beside the axis."""
+
+    def __init__(self) -> None:
+        super().__init__(useOffset=False)
+        self.set_powerlimits((-5, 15))
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return formatting.number(x, 12) if 1e4 <= abs(x) < 1e15 else super().__call__(x, pos)
+
+
 def _axis(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(layout="constrained")[1]
     ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.locator_params("x", nbins=5)  # Long numbers would overlap.
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(_Plain())
     return ax
 
 

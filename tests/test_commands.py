@@ -71,7 +71,9 @@ def test_evaluate_scores_and_notices_drift(run):
     assert "no drift" in run("evaluate m.jaxuq houses.csv").out
     houses().assign(Area=lambda f: f["Area"] + 300).to_csv("large.csv", index=False)
     out = run("evaluate m.jaxuq large.csv").out
-    assert "drifted" in out and float(re.search(r"MAE +(\S+)", out)[1]) == pytest.approx(600, abs=5)
+    assert "drifted" in out and float(re.search(r"MAE\) +(\S+)", out)[1]) == pytest.approx(
+        600, abs=5
+    )
 
 
 def test_compare_writes_results_and_an_inert_report(run, tmp_path):
@@ -194,3 +196,60 @@ def test_sigterm_leaves_no_draft(run, tmp_path):
 def is_being_written(path):
     with contextlib.suppress(FileNotFoundError):  # The check of the folder leaves one for a moment.
         return path.stat().st_size > 0
+
+
+def test_quantiles_thresholds_totals_and_a_stream(run):
+    said = run("predict m.jaxuq houses.csv --quantiles=0.1,0.5 --above=100,-2.5 --total")
+    table, p = pd.read_csv(io.StringIO(said.out)), jaxuq.load("m.jaxuq").predict(houses())
+    np.testing.assert_allclose(table[["q0.1", "q0.5"]].T, p.quantile([0.1, 0.5]), rtol=1e-5)
+    np.testing.assert_allclose(table["p_above_100"], p.sf(100), atol=1e-6)
+    assert "Total of price over" in said.err
+    drifted = houses(900).assign(price=lambda rows: rows["price"] + 1.5)
+    drifted.to_csv("later.csv", index=False)
+    table = pd.read_csv(io.StringIO(run("predict m.jaxuq later.csv --adaptive").out))
+    assert table["price"].between(table["lower"], table["upper"]).mean() == pytest.approx(
+        0.9, abs=0.02
+    )
+    with pytest.raises(SystemExit, match="plain numbers"):
+        run("predict m.jaxuq houses.csv --above=1,000")
+
+
+def test_conformalize_by_group_and_from_folds(run):
+    noise = np.random.default_rng(1).normal(size=900)
+    fresh = houses(900).assign(
+        price=lambda rows: rows["price"] + 5 * noise * (rows["town"] == rows["town"][0]) + 1e-3
+    )
+    fresh.to_csv("fresh.csv", index=False)
+    run("conformalize m.jaxuq fresh.csv --by=town --out=c.jaxuq")
+    table = pd.read_csv(io.StringIO(run("predict c.jaxuq fresh.csv").out))
+    covered = table["price"].between(table["lower"], table["upper"]).groupby(table["town"]).mean()
+    np.testing.assert_allclose(covered, 0.9, atol=0.015)
+    assert "CV+" in run("conformalize m.jaxuq --out=plus.jaxuq").out
+
+
+def test_a_report_names_the_group_that_fails_and_stays_inert(run, tmp_path):
+    fresh = houses(900).assign(site=["<b>north</b>", "south", "south"] * 300)
+    fresh["price"] = jaxuq.load("m.jaxuq").predict(fresh).sample(seed=0) + 3 * (
+        fresh["site"] != "south"
+    )
+    fresh.to_csv("fresh.csv", index=False)
+    run("report m.jaxuq fresh.csv --by=site --out=r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;north&lt;/b&gt;: intervals too narrow, predictions too low" in page
+    assert "<b>" not in page and "south: " not in page
+    for table in ("", "houses.csv"):
+        run(f"report m.jaxuq {table} --out=r.html")
+        page = (tmp_path / "r.html").read_text(encoding="utf-8")
+        assert "a fit that had not seen it" in page and ("group: town" in page) == bool(table)
+
+
+def test_a_censored_column(run):
+    x = np.random.default_rng(0).normal(size=(2, 300))
+    days = np.exp(x[0] + 0.3 * x[1])
+    pd.DataFrame({"x": x[0], "days": days.clip(max=2), "alive": days > 2}).to_csv(
+        "d.csv", index=False
+    )
+    said = run("fit d.csv --target=days --censored=alive --method=gp --out=d.jaxuq").out
+    assert "pairs in the right order" in said and "number: x\n" in said
+    assert jaxuq.load("d.jaxuq").predict(pd.DataFrame({"x": [1.2]})).median()[0] > 2.4
+    assert "share censored" in run("evaluate d.jaxuq d.csv --censored=alive").out

@@ -1,7 +1,8 @@
-"""The four commands, each a plain function of its config. JAX loads after the table is checked."""
+"""The commands, each a plain function of its config. JAX loads after the table is checked."""
 
 import contextlib
 import itertools
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 import jaxuq
-from jaxuq import tables
-from jaxuq.cli import configs, shell
-from jaxuq.data import cells, frames
+from jaxuq import formatting, tables
+from jaxuq.cli import configs, printing, shell
+from jaxuq.data import cells, censoring, frames
 from jaxuq.data import rows as checking
 from jaxuq.execution import progress
 from jaxuq.files import PathLike, is_stream, replacing
@@ -24,6 +25,8 @@ from jaxuq.tables import sources
 def fit(config: configs.Fit) -> None:
     """Fits, saves, and says what was used and how well it did."""
     frame, target, options = _training_table(config)
+    if config.censored:
+        frame, target = _with_bounds(frame, target, config.censored)
     model = jaxuq.fit(
         frame, target, config.build(config.method), checkpoint_dir=config.checkpoint_dir, **options
     )
@@ -36,18 +39,15 @@ def fit(config: configs.Fit) -> None:
         print("The file holds targets of training rows, but none of their inputs.")
     else:
         print("The file holds no training row.")
-    for kind in ("number", "flag", "date", "category"):
-        if names := [column.name for column in model.columns or () if column.kind == kind]:
-            more = f" and {len(names) - 30:,} more" if len(names) > 30 else ""
-            print(f"Inputs read as {kind}: {', '.join(names[:30])}{more}")
-    for name, support in zip(model.targets, model.support, strict=True):
-        print(f"Possible values of {name}: {support}{'' if config.support else ' (inferred)'}")
-    for name, value in model.details.items():
-        if not name.endswith("_scores"):
-            print(f"{name.replace('_', ' ').capitalize()}: {_brief(value)}")
+    printing.describe(model, inferred=not config.support, verbose=config.verbose)
     if model.scores:
         print(f"\nOut-of-fold scores, on {model.scores['rows']:,} held-out rows:")
-        _print_scores(model.scores, model.targets, 0.9)
+        errors: list[dict[str, float]] = [{}] * model.outputs
+        if kept := model.cross_fit:
+            errors = printing.standard_errors(kept.prediction, kept.y, kept.weight, 0.9)
+        printing.scores(model.scores, errors, model.targets, 0.9)
+        command = shlex.join(["jaxuq", "report", config.out, config.table, "--out=report.html"])
+        print(f"\nFor what matters and where it fails: {command}")
 
 
 def predict(config: configs.Predict) -> None:
@@ -63,10 +63,21 @@ def _predict_blocks(
 ) -> None:
     first = next(blocks)
     frames.find(first.typed.columns, header["inputs"] or ())
-    model, rows, flagged = _load(config.model), 0, 0
+    model, rows, flagged, summed = _load(config.model), 0, 0, []
+    stream = model.adaptive(config.coverage) if config.adaptive else None
+    targets = frames.find(first.typed.columns, model.targets) if stream else []
+    if stream and not targets:
+        raise ValueError("--adaptive needs a model whose target has a name")
     with _csv_file(config.out) as file, progress.bar("predict", None, unit="row") as bar:
         for block in itertools.chain([first], blocks):
-            added = _predictions(model, _inputs(model, block.typed), config.coverage)
+            prediction = model.predict(x := _inputs(model, block.typed))
+            if stream:
+                y = np.column_stack([frames.as_numbers(block.typed[name]) for name in targets])
+                *interval, stream = stream.run(prediction, y.reshape(prediction.shape))
+            else:
+                interval = list(map(np.asarray, prediction.interval(config.coverage)))
+            added = _predictions(model, x, prediction, interval, config)
+            summed += [x] if config.total else []
             rows += len(added)
             flagged += int(np.sum(added.get("unfamiliar", 0)))
             taken = {str(name).casefold() for name in block.written.columns}
@@ -75,6 +86,9 @@ def _predict_blocks(
             joined = pd.concat([block.written, added.set_axis(block.written.index)], axis=1)
             tables.write_csv(joined, file, header=block is first)
             bar.update(len(added))
+    if summed:
+        join = np.concatenate if model.columns is None else pd.concat
+        _print_total(model, join(summed), config.coverage)
     if flagged:
         print(f"note: {flagged:,} of {rows:,} rows are unfamiliar to the model", file=sys.stderr)
 
@@ -82,25 +96,34 @@ def _predict_blocks(
 def evaluate(config: configs.Evaluate) -> None:
     """Prints the scores on a labelled table, and the shift check."""
     header = _header(config.model)
-    options: dict[str, Any] = config.reading() | {"missing": (*config.missing, *header["missing"])}
-    frame = tables.read(config.table, **options, **header["reading"])
-    frames.find(frame.columns, header["inputs"] or ())
+    frame = _read_for(header, config, config.table)
     targets = _targets(frame, config.target or tuple(header["targets"]))
     model = _load(config.model)
     if len(targets) != model.outputs:
         raise ValueError(f"name the model's {model.outputs} target columns with --target")
+    if model.summary.is_censored and not config.censored:
+        raise ValueError("this model's target was censored; name the column with --censored")
     notes: list[str] = []
     rows = checking.labelled(frame, targets, None, None, notes)
     named_alike = {*map(cells.name_key, targets)} == {*map(cells.name_key, model.targets)}
     y = checking.matching_targets(rows, model.targets if named_alike else (), model.outputs)
     checking.warn(notes + model.impossible_targets(y, rows.x.index, rows.x.index.name or "row"))
-    x, each = _inputs(model, rows.x), []
-    for prediction, column in zip(_by_output(model.predict(x)), y.T, strict=True):
-        known = ~np.isnan(column)
-        each.append(jaxuq.metrics.summary(prediction[known], column[known], config.coverage))
+    x, errors = _inputs(model, rows.x), [dict[str, float]()]
+    whole = model.predict(x)
+    if config.censored:
+        target = targets[0] if len(targets) == 1 else targets
+        bounds = _with_bounds(frame.iloc[rows.positions], target, config.censored)[1]
+        each = [jaxuq.metrics.summary(_by_output(whole)[0], bounds, config.coverage)]
+    else:
+        whole, known = whole[:, None] if whole.ndim == 1 else whole, ~np.isnan(y.T)
+        each = [
+            jaxuq.metrics.summary(whole[k, n], y[k, n], config.coverage)
+            for n, k in enumerate(known)
+        ]
+        errors = printing.standard_errors(whole, y, np.ones(len(y)), config.coverage)
     print(f"Scores on {len(y):,} rows:")
     scores = {name: [output[name] for output in each] for name in each[0]}
-    _print_scores(scores, model.targets if named_alike else targets, config.coverage)
+    printing.scores(scores, errors, model.targets if named_alike else targets, config.coverage)
     if model.can_check_shift:
         shift = model.check_shift(x)
         verdict = f"drifted: {'; '.join(shift.reasons)}" if shift.drifted else "no drift"
@@ -109,23 +132,57 @@ def evaluate(config: configs.Evaluate) -> None:
         print("\nShift check: not possible, since this model held no rows out.")
 
 
+def conformalize(config: configs.Conformalize) -> None:
+    """Writes the model with conformal intervals, and says what they promise."""
+    header, names = _header(config.model), {"by": config.by, "weight": config.weight}
+    if config.table is None:
+        model, promise = _load(config.model).conformalize(), "CV+ intervals, from its own folds"
+    else:
+        frame = _read_for(header, config, config.table)
+        targets = _targets(frame, tuple(header["targets"]))
+        if not targets:
+            raise ValueError("this model's target has no name, so conformalize it in Python")
+        model = _load(config.model).conformalize(frame, targets, **names)
+        promise = f"conformal intervals{f' for each {config.by}' if config.by else ''}"
+    model.save(config.out)
+    print(f"Saved {config.out}, with {promise}.")
+    if column := config.by or config.weight:
+        print(f"Tables to predict must hold the column {column}.")
+
+
+def report(config: configs.Report) -> None:
+    """Writes the page."""
+    header = _header(config.model)
+    frame = None if config.table is None else _read_for(header, config, config.table)
+    model, title = _load(config.model), Path(config.model).name
+    jaxuq.report.write_model(model, config.out, frame, by=config.by, title=title)
+    print(f"Wrote {config.out}.")
+
+
+def _read_for(header: dict[str, Any], config: Any, table: str) -> pd.DataFrame:
+    """A table, read as the model's own was."""
+    options = config.reading() | {"missing": (*config.missing, *header["missing"])}
+    frame = tables.read(table, **options, **header["reading"])
+    frames.find(frame.columns, header["inputs"] or ())
+    return frame
+
+
 def compare(config: configs.Compare) -> None:
     """Cross-validates, writes the results and the report, and prints the ranking."""
     frame, target, options = _training_table(config)
-    from jaxuq import report
     from jaxuq.comparison import usual_methods
 
     chosen = {name: config.build(name) for name in config.methods or usual_methods(len(frame))}
     comparison = jaxuq.compare(frame, target, chosen, folds=config.folds, **options)
     with _csv_file(Path(config.out, "results.csv")) as file:
         tables.write_csv(comparison.results, file)
-    report.write(comparison, Path(config.out, "report.html"), title=Path(config.table).name)
+    jaxuq.report.write(comparison, Path(config.out, "report.html"), title=Path(config.table).name)
     for name in comparison.targets:
         ranking = comparison.ranking(name)[
             ["crps", "crps_se", "rmse", "nll", "coverage", "seconds"]
         ]
-        print(f"{name}\n{ranking.to_string(float_format='{:.4g}'.format)}")
-        print(f"{report.recommendation(comparison, name)}\n")
+        print(f"{name}\n{ranking.to_string(float_format=formatting.number)}")
+        print(f"{jaxuq.report.recommendation(comparison, name)}\n")
     print(f"Wrote results.csv and report.html in {config.out}.")
 
 
@@ -198,42 +255,53 @@ def _inputs(model: "jaxuq.Model", frame: pd.DataFrame) -> pd.DataFrame | np.ndar
 
 
 def _predictions(
-    model: "jaxuq.Model", x: pd.DataFrame | np.ndarray, coverage: float
+    model: "jaxuq.Model",
+    x: pd.DataFrame | np.ndarray,
+    prediction: "jaxuq.Predictive",
+    interval: Sequence[Any],
+    config: configs.Predict,
 ) -> pd.DataFrame:
-    outputs = _by_output(model.predict(x))
+    outputs = _by_output(prediction)
+    lower, upper = (np.reshape(end, (len(prediction), len(outputs))).T for end in interval)
     added: dict[str, object] = {}
-    names = model.targets or [f"y{i + 1}" for i in range(len(outputs))]
-    for name, p in zip(names, outputs, strict=True):
+    for number, (name, p) in enumerate(zip(_names(model), outputs, strict=True)):
         mean, aleatoric, epistemic = p.moments()
         own = {"mean": mean, "std": (aleatoric + epistemic) ** 0.5}
         own["aleatoric_std"], own["epistemic_std"] = aleatoric**0.5, epistemic**0.5
-        own["lower"], own["upper"] = p.interval(coverage)
+        own["lower"], own["upper"] = lower[number], upper[number]
+        own |= {f"q{level}": p.quantile(float(level)) for level in config.quantiles}
+        own |= {f"p_above_{value}": p.sf(float(value)) for value in config.above}
         added |= {(f"{name}_{k}" if len(outputs) > 1 else k): v for k, v in own.items()}
     if model.can_check_shift:
         added["unfamiliar"] = model.check_shift(x).unfamiliar
     return pd.DataFrame(added)
 
 
+def _names(model: "jaxuq.Model") -> Sequence[str]:
+    return model.targets or [f"y{i + 1}" for i in range(model.outputs)]
+
+
+def _print_total(model: "jaxuq.Model", x: pd.DataFrame | np.ndarray, coverage: float) -> None:
+    total = model.total(x)
+    figures = zip(
+        _names(model), *map(np.ravel, (total.mean(), *total.interval(coverage))), strict=True
+    )
+    for name, *values in figures:
+        mean, lower, upper = map(formatting.number, values)
+        interval = f"{coverage * 100:g}% interval {lower} to {upper}"
+        print(f"Total of {name} over {len(x):,} rows: {mean} ({interval})", file=sys.stderr)
+
+
+def _with_bounds(frame: pd.DataFrame, target: Any, column: str) -> tuple[pd.DataFrame, Any]:
+    """The inputs alone, and the censored target."""
+    if not isinstance(target, str):
+        raise ValueError("--censored takes one target")
+    marks = frames.find(frame.columns, [column])[0]
+    return frame.drop(columns=[target, marks]), jaxuq.Censored(
+        *censoring.bounds(frame[target], frame[marks])
+    )
+
+
 def _by_output(prediction: "jaxuq.Predictive") -> list["jaxuq.Predictive"]:
     flat = len(prediction.shape) == 1
     return [prediction] if flat else [prediction[:, i] for i in range(prediction.shape[1])]
-
-
-def _print_scores(scores: dict[str, Any], targets: Sequence[str], coverage: float) -> None:
-    labels = {"rmse": "RMSE", "mae": "MAE", "bias": "bias", "nll": "NLL", "crps": "CRPS"}
-    labels |= {
-        "coverage": f"share inside {coverage * 100:g}% intervals",
-        "missed_below": "share below them",
-        "missed_above": "share above them",
-        "width": "their mean width",
-    }
-    rows = {text: np.ravel(scores[name]) for name, text in labels.items()}
-    print(pd.DataFrame(rows, index=targets).T.to_string(float_format="{:.4g}".format))
-
-
-def _brief(value: object) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {_brief(item)}" for name, item in value.items())
-    if isinstance(value, list):
-        return " / ".join(map(_brief, value))
-    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ from jaxuq import methods
 from jaxuq.cli.shell import flag
 from jaxuq.errors import check_choice, check_count, check_fraction, check_positive
 from jaxuq.files import PathLike, check_writable
+
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_CENSORED = "A column that is 1 or right where the true target is higher, or left where lower."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,6 +77,8 @@ class Fit(_Learning):
     out: str = flag(..., "The model file to write.")
     method: str = flag("auto", f"One of {', '.join(methods.NAMES)}.")
     checkpoint_dir: str | None = flag(None, "A folder for progress; the same command resumes.")
+    censored: str | None = flag(None, _CENSORED)
+    verbose: bool = flag(False, "Also print what the method chose, such as its parts' weights.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,6 +114,7 @@ class Evaluate(_Reading):
     model: str
     table: str
     target: tuple[str, ...] = flag((), "The target's columns, if named otherwise than in training.")
+    censored: str | None = flag(None, _CENSORED)
     coverage: float = flag(0.9, "The share of targets that an interval should hold.")
 
     def __post_init__(self) -> None:
@@ -122,8 +129,21 @@ class Predict(_Reading):
     table: str
     out: str | None = flag(None, "The CSV file to write; standard output by default.")
     coverage: float = flag(0.9, "The share of targets that an interval should hold.")
+    quantiles: tuple[str, ...] = flag((), "Levels such as 0.1,0.5, which add q0.1 and q0.5.")
+    above: tuple[str, ...] = flag((), "Thresholds such as 100, which adds p_above_100.")
+    adaptive: bool = flag(False, "Rows are in time order, and intervals follow the earlier misses.")
+    total: bool = flag(False, "Also print the sum over all rows, with its interval.")
 
     def __post_init__(self) -> None:
+        for name in ("quantiles", "above"):
+            for text in getattr(self, name):
+                # 1,000 would otherwise be the two thresholds 1 and 000.
+                if not _NUMBER.fullmatch(text):
+                    raise ValueError(
+                        f"--{name} takes plain numbers with commas between; got {text!r}"
+                    )
+        for text in self.quantiles:
+            check_fraction("each of --quantiles", float(text))
         check_fraction("--coverage", self.coverage)
         if self.out is not None:
             if Path(self.out).suffix.lower() in (
@@ -136,6 +156,35 @@ class Predict(_Reading):
             ):
                 raise ValueError(f"--out is written as CSV, so {self.out} would not open; use .csv")
             _check_output(self.out, self.table, self.model)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Conformalize(_Reading):
+    """Gives a model's intervals a guarantee: from a table of new rows, or else by CV+."""
+
+    model: str
+    table: str | None = None
+    out: str = flag(..., "The model file to write.")
+    by: str | None = flag(None, "A column of labels, within each of which the guarantee holds.")
+    weight: str | None = flag(None, "A column of density ratios, for a shift in the inputs.")
+
+    def __post_init__(self) -> None:
+        if self.table is None and (self.by or self.weight):
+            raise ValueError("--by and --weight need a table of new rows")
+        _check_output(self.out, *filter(None, (self.model, self.table)))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report(_Reading):
+    """Writes a page on a saved model; a table adds what matters, and scores by group and date."""
+
+    model: str
+    table: str | None = None
+    out: str = flag(..., "The HTML file to write.")
+    by: str | None = flag(None, "A column to group the scores by.")
+
+    def __post_init__(self) -> None:
+        _check_output(self.out, *filter(None, (self.model, self.table)))
 
 
 def _check_output(out: PathLike, *sources: str) -> None:

@@ -9,8 +9,10 @@ from jaxuq.errors import check_choice
 
 _COMMANDS: dict[str, tuple[type, str]] = {
     "fit": (configs.Fit, "TABLE --target=COLUMN --out=MODEL [--method=NAME]"),
-    "predict": (configs.Predict, "MODEL TABLE [--out=CSV] [--coverage=0.9]"),
+    "predict": (configs.Predict, "MODEL TABLE [--out=CSV] [--quantiles=0.1,0.5] [--above=100]"),
     "evaluate": (configs.Evaluate, "MODEL TABLE"),
+    "conformalize": (configs.Conformalize, "MODEL [TABLE] --out=MODEL [--by=COLUMN]"),
+    "report": (configs.Report, "MODEL [TABLE] --out=HTML"),
     "compare": (configs.Compare, "TABLE --target=COLUMN --out=DIR [--methods=a,b]"),
 }
 

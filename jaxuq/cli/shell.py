@@ -71,14 +71,15 @@ def parse(
         raise SystemExit(0)
     values.set_gnu_getopt(True)
     given = values(["", *argv])[1:]
-    if len(given) != len(places):
+    optional = sum(f.name in places and f.default is None for f in fields)
+    if not len(places) - optional <= len(given) <= len(places):
         raise ValueError(f"expected {usage}; got the arguments {given}")
     found = {name: values[name].value for name in own}
     for field in fields:
         if field.default is dataclasses.MISSING and found.get(field.name, True) in (None, "", []):
             raise ValueError(f"--{field.name} is required: {usage}")
     found = {name: tuple(v) if isinstance(v, list) else v for name, v in found.items()}
-    return config(**found, **dict(zip(places, given, strict=True)))
+    return config(**found, **dict(zip(places, given, strict=False)))
 
 
 @contextlib.contextmanager

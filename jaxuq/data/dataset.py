@@ -50,6 +50,7 @@ class Dataset:
       flat: whether the target was given as [n].
       fingerprints: of the training rows.
       notes: what was left out or repaired.
+      bounds: of a censored target, each [n]; `y` then holds draws within them.
     """
 
     y: np.ndarray
@@ -66,6 +67,7 @@ class Dataset:
     flat: bool
     fingerprints: Fingerprints
     notes: list[str]
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def read(cls, x: Inputs, y: Inputs, handling: Handling) -> tuple["Dataset", np.ndarray]:

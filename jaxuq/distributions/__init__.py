@@ -5,7 +5,9 @@ from jaxuq.distributions.bounded import Bounded
 from jaxuq.distributions.coercion import as_predictive
 from jaxuq.distributions.conformalized import Conformalized
 from jaxuq.distributions.counts import Counts
+from jaxuq.distributions.cv_plus import CVPlus
 from jaxuq.distributions.discrete import Bernoulli, Grid, Rounded
+from jaxuq.distributions.joint import Copula, Joint
 from jaxuq.distributions.laplace import Laplace
 from jaxuq.distributions.location_scale import LocationScale
 from jaxuq.distributions.mixture import Mixture
@@ -18,9 +20,12 @@ __all__ = [
     "Affine",
     "Bernoulli",
     "Bounded",
+    "CVPlus",
     "Conformalized",
+    "Copula",
     "Counts",
     "Grid",
+    "Joint",
     "Laplace",
     "LocationScale",
     "Mixture",

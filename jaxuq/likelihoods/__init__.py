@@ -1,8 +1,9 @@
 """Likelihoods: what a network's last layer means, and the loss that trains it."""
 
+from jaxuq.censored_metrics import Censored
 from jaxuq.likelihoods.base import Likelihood
 from jaxuq.likelihoods.bernoulli import Bernoulli
-from jaxuq.likelihoods.censoring import Censored, Censoring
+from jaxuq.likelihoods.censoring import Censoring
 from jaxuq.likelihoods.counts import NegativeBinomial, Poisson
 from jaxuq.likelihoods.evidential import Evidential
 from jaxuq.likelihoods.gaussian import Gaussian, SquaredError

@@ -1,25 +1,17 @@
 """Targets that are known only to lie between two bounds."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from jaxuq import distributions, losses
 from jaxuq.arrays import element_mask
+from jaxuq.censored_metrics import Censored
 from jaxuq.distributions.bounded import safe_log
 from jaxuq.likelihoods.base import Likelihood
 from jaxuq.likelihoods.gaussian import Gaussian, SquaredError
 from jaxuq.registry import register
-
-
-class Censored(NamedTuple):
-    """Bounds on each target: equal where it was observed, and infinite for an open end."""
-
-    lower: ArrayLike
-    upper: ArrayLike
 
 
 @register("jaxuq.likelihoods.Censoring")

@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from jaxuq import methods
 from jaxuq.arrays import PyTree, flat_rows
+from jaxuq.censored_metrics import Censored, checked_bounds
 from jaxuq.data import outputs, trees
 from jaxuq.data.dataset import Dataset, Handling, Supports
 from jaxuq.data.folds import CrossValidation
@@ -55,7 +58,7 @@ def fit(
         NaN is missing. A network of your own also takes a dict or tuple of arrays.
       y: [n] or [n, outputs], matched to `x` by position; or names of the DataFrame's columns.
         Each output learns from the rows that have it. A network of your own also takes a dense
-        target [n, H, W, ...], with NaN for a gap.
+        target [n, H, W, ...], with NaN for a gap. `Censored(lower, upper)` gives bounds [n].
       method: a name from `methods.NAMES`, a registered name, or a method object.
       seed: one seed gives one result.
       sample_weight: each row's relative importance, [n], or a column's name.
@@ -122,7 +125,14 @@ def fit_seeds(
     earlier = init if isinstance(init, Model) else None
     usually_scaled = method.wants_scaled_inputs() and not starting.is_foreign(init)
     standardize = usually_scaled if scale_inputs is None else scale_inputs
-    tree = field = None
+    tree = field = bounds = None
+    if isinstance(y, Censored):
+        if validation is not None:
+            raise ValueError("a censored target takes cv, and not validation")
+        bounds, named = checked_bounds(*y), cast(Inputs, y.lower)
+        y = _censoring().stand_ins(*bounds)
+        if hasattr(named, "to_frame"):  # A Series, whose name and index are kept.
+            y = type(named)(y, named.index, name=named.name)
     if trees.is_tree(x, y):
         tree = (earlier and earlier.schema.tree) or trees.TreeInputs.fit(x, standardize)
         x, standardize = tree.pack(x), False
@@ -139,11 +149,17 @@ def fit_seeds(
         time_ordered=time_ordered,
         cv=cv,
         validation=validation,
-        merge_copies=calibrate,
-        screen_targets=scale_target is True and field is None,
+        merge_copies=calibrate and bounds is None,
+        screen_targets=scale_target is True and field is None and bounds is None,
         columns=earlier.columns if earlier else None,
     )
     data, table = Dataset.read(x, y, handling)
+    if bounds:
+        bounds = bounds[0][data.positions], bounds[1][data.positions]
+        with blas.one_thread():
+            filled = _censoring().fill(data, Schema.plain(table, data.columns), *bounds, runtime)
+        data = dataclasses.replace(data, y=filled, bounds=bounds)
+        support = support or ("positive" if filled.min() >= 0 else "real")
     if method.support is not None:  # The likelihood has the target's kind in hand.
         support, calibrate = "real" if field is not None else method.support, False
         scale_target = _unshifted(method, data.y if field is None else field, scale_target)
@@ -205,6 +221,12 @@ def fit_seeds(
     if features.numbers.size > _LARGE_TABLE:
         memory.release()
     return models
+
+
+def _censoring() -> ModuleType:
+    return importlib.import_module(
+        "jaxuq.model.censored"
+    )  # It loads Flax, which a GP does without.
 
 
 def _unshifted(method: Method[Any], y: np.ndarray, scale_target: bool | float) -> bool | float:

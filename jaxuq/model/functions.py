@@ -5,12 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxuq.arrays import Array, namespace
+from jaxuq.data.features import Features
 from jaxuq.data.rows import Inputs
 from jaxuq.data.schema import Schema
 from jaxuq.errors import check_count
 from jaxuq.model import epistemic
-from jaxuq.model.predictor import Predictor
+from jaxuq.model.predictor import Block, Predictor
 from jaxuq.records import record, static
+
+
+class NoDoubtError(ValueError):
+    """The model has no epistemic part."""
 
 
 @record("jaxuq.Functions")
@@ -38,7 +43,7 @@ class Functions:
         for number, block in enumerate(predictor.blocks):
             prior = block.latent(probe, None)[0]
             if not np.any(prior.epistemic_variance()):
-                raise ValueError(
+                raise NoDoubtError(
                     f"{block.fitted.method!r} has no epistemic part to draw functions from; use "
                     "the default, an ensemble or a GP"
                 )
@@ -51,13 +56,10 @@ class Functions:
         features = self.schema.features(
             self.schema.traced(x) if is_jax else self.schema.encode(x, [])[0]
         )
-        completions, draws = self.schema.completions(features), []
+        draws = []
         for block, normals in zip(self.predictor.blocks, self.normals, strict=True):
-            latent, probabilities = block.latent(features, completions)
-            latent, loadings = block.updated(features, latent, self.waves)
-            mean, _, variance = block.finish(latent, probabilities).moments()
+            mean, loadings = self._mean_and_loadings(block, features)
             xp = namespace(loadings)
-            factor = xp.sqrt(variance / ((loadings**2).sum(-1) + 1e-30) + 1e-30)
             normals = xp.asarray(normals, loadings.dtype)
             if loadings.ndim == 3:
                 deviations = xp.einsum("sor,nor->sno", normals, loadings)
@@ -66,11 +68,27 @@ class Functions:
             low, high = (
                 xp.asarray(b, mean.dtype).reshape(*[1] * mean.ndim, -1) for b in block.bounds
             )
-            draws.append(xp.clip(mean[None] + factor[None] * deviations, low, high))
+            draws.append(xp.clip(mean[None] + deviations, low, high))
         joined = draws[0]
         if len(draws) > 1:
             joined = namespace(*draws).concatenate(draws, -1)[..., self.predictor.order]
         return joined[..., 0] if self.flat else joined
+
+    def loadings(self, table: np.ndarray) -> np.ndarray:
+        """Of encoded rows, in the target's units, [n, outputs, r]; see `epistemic`."""
+        features = self.schema.features(table)
+        each = [self._mean_and_loadings(block, features)[1] for block in self.predictor.blocks]
+        widest = max(own.shape[-1] for own in each)
+        padded = [np.pad(own, ((0, 0), (0, 0), (0, widest - own.shape[-1]))) for own in each]
+        return np.concatenate(padded, axis=1)[:, self.predictor.order]
+
+    def _mean_and_loadings(self, block: Block, features: Features) -> tuple[Array, Array]:
+        """In the target's own units."""
+        latent, probabilities = block.latent(features, self.schema.completions(features))
+        latent, loadings = block.updated(features, latent, self.waves)
+        mean, _, variance = block.finish(latent, probabilities).moments()
+        factor = (variance / ((loadings**2).sum(-1) + 1e-30) + 1e-30) ** 0.5
+        return mean, factor[..., None] * loadings
 
 
 def _normal(key: jax.Array | int, number: int, shape: tuple[int, ...]) -> Array:

@@ -2,15 +2,16 @@
 
 import dataclasses
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxuq import conformal
+from jaxuq import conformal, formatting
 from jaxuq.arrays import Array, PyTree, map_blocks, row_blocks
+from jaxuq.censored_metrics import Censored
 from jaxuq.data import rows as checking
 from jaxuq.data import screening
 from jaxuq.data.columns import Column
@@ -18,22 +19,27 @@ from jaxuq.data.copies import Fingerprints
 from jaxuq.data.rows import Inputs
 from jaxuq.data.schema import Schema
 from jaxuq.data.support import Support
-from jaxuq.distributions import Predictive
+from jaxuq.distributions import Copula, Joint, Predictive
+from jaxuq.errors import check_choice
 from jaxuq.execution import blas
 from jaxuq.files import PathLike, replacing
 from jaxuq.methods.base import Details, Method
-from jaxuq.model import saving, updating
+from jaxuq.model import reasons, saving, serving, totals, updating
 from jaxuq.model.cross_fit import CrossFit
-from jaxuq.model.functions import Functions
+from jaxuq.model.functions import Functions, NoDoubtError
+from jaxuq.model.guarantees import ConformalColumn
 from jaxuq.model.predictor import Predictor
 from jaxuq.model.shift import Reference, Shift
 from jaxuq.records import record, static
 from jaxuq.registry import register
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jaxuq.model.process import GaussianProcess
 
 _BLOCK_ROWS = 1 << 15
+_LEAST_GROUP_ROWS = 9
 _LEAST_CHECKED_ROWS = 10  # Fewer may well repeat an earlier experiment exactly.
 
 
@@ -53,6 +59,8 @@ class Summary:
     reference: Reference
     cross_fit: CrossFit | None = None
     fingerprints: Fingerprints | None = None
+    copula: Copula | None = None
+    is_censored: bool = False
 
 
 @record("jaxuq.Model")
@@ -64,12 +72,14 @@ class Model:
       predictor: how features become a distribution.
       summary: the facts that the properties below give.
       conformal_scores: set by `conformalize`.
+      conformal_column: likewise, for groups or weights.
     """
 
     schema: Schema
     predictor: Predictor
     summary: Summary = static()
-    conformal_scores: conformal.Scores | None = static(default=None)
+    conformal_scores: conformal.Scores | conformal.FoldScores | None = static(default=None)
+    conformal_column: ConformalColumn | None = static(default=None)
 
     @property
     def method(self) -> Method[Any]:
@@ -161,7 +171,8 @@ class Model:
         table = model.schema.encode(x, notes)[0]
         checking.warn(notes)
         blocks = row_blocks(len(table), 1, _BLOCK_ROWS)
-        return map_blocks(lambda rows: model._predict(table[rows]), blocks, len(table))
+        prediction = map_blocks(lambda rows: model._predict(table[rows]), blocks, len(table))
+        return self._finished(prediction, x)
 
     def apply(self, x: PyTree) -> Predictive:
         """`predict` as a pure function of numbers, for jit, vmap, grad and export.
@@ -174,7 +185,7 @@ class Model:
             if x.shape == shape or (x.shape == () and shape == (1,)):
                 return self.apply(x.reshape(1, *shape))[0]
         model = self._resized(x)
-        return model._predict(model.schema.traced(x))
+        return self._finished(model._predict(model.schema.traced(x)), x)
 
     def sample_functions(self, key: jax.Array | int, count: int) -> Functions:
         """Coherent draws of the function without its noise; the result maps rows to [count, n].
@@ -222,28 +233,152 @@ class Model:
         folds = model.predictor.predict_folds(model.schema.features(self.encode(x)))
         return [self._shaped(fold) for fold in folds]
 
-    def conformalize(self, x: Inputs, y: Inputs) -> Self:
+    def conformalize(
+        self,
+        x: Inputs = None,
+        y: Inputs = None,
+        *,
+        by: str | None = None,
+        weight: str | None = None,
+    ) -> Self:
         """A model whose intervals hold with a finite-sample guarantee, at any coverage.
 
         The rows must be new to the model, and exchangeable with those to come. A coverage c
-        needs c / (1 − c) of them, or its interval is infinite. Named targets are matched by name.
+        needs c / (1 − c) of them, or its interval is infinite. Without rows, it is CV+.
+
+        Args:
+          x: calibration rows; None takes the model's own folds.
+          y: their targets, matched by name; None is the columns of `x` that training had.
+          by: a column of labels, within each of which the guarantee holds.
+          weight: a column of density ratios, for a covariate shift; see `conformal.conformalize`.
         """
+        if self.summary.is_censored or isinstance(y, Censored):
+            raise ValueError("a conformal guarantee needs targets that are not censored")
+        if (by and weight) or (x is None and (by or weight or y is not None)):
+            raise ValueError("give calibration rows, and at most one of by and weight")
+        if x is None:
+            kept = self._held_out("CV+")
+            by_fold = conformal.FoldScores.measure(kept.prediction, kept.y, kept.fold)
+            return dataclasses.replace(self, conformal_scores=by_fold, conformal_column=None)
+        column = ConformalColumn(name, bool(weight)) if (name := by or weight) else None
         notes: list[str] = []
-        rows, target = self._labelled(x, y, notes)
-        checking.warn(notes)
+        rows, target = self._labelled(x, list(self.targets) if y is None else y, notes)
         if not len(complete := np.flatnonzero(~np.isnan(target).any(1))):
             raise ValueError("conformalize needs rows that have every target")
         if self.summary.fingerprints:
             self.summary.fingerprints.check_new(self.encode(rows)[complete], target[complete])
-        prediction = dataclasses.replace(self, conformal_scores=None).predict(rows)[complete]
-        target = target[complete]
-        scores = conformal.conformalize(prediction, target.reshape(prediction.shape))
+        prediction = self._plain().predict(rows)[complete]
+        own = {key: a[complete] for key, a in column.read(rows).items()} if column else {}
+        scores = conformal.conformalize(
+            prediction, target[complete].reshape(prediction.shape), **own
+        )
+        if (
+            scores.group is not None
+            and (few := np.bincount(scores.group) < _LEAST_GROUP_ROWS).any()
+        ):
+            notes.append(
+                f"{few.sum():,} groups of {by!r}, such as {scores.groups[few.argmax()]!r}, have "
+                f"under {_LEAST_GROUP_ROWS} rows, so their 90% intervals are infinite"
+            )
+        checking.warn(notes)
         summary = self.summary
-        if kept := self.cross_fit:  # The scores of intervals are now those of the conformal ones.
-            lower, upper = scores(kept.prediction).interval(0.9)
-            of_intervals = kept.interval_scores(np.asarray(lower), np.asarray(upper))
+        if (
+            held := self.cross_fit
+        ) and not column:  # The intervals to score are the conformal ones.
+            lower, upper = scores(held.prediction).interval(0.9)
+            of_intervals = held.interval_scores(np.asarray(lower), np.asarray(upper))
             summary = dataclasses.replace(summary, scores=summary.scores | of_intervals)
-        return dataclasses.replace(self, summary=summary, conformal_scores=scores)
+        return type(self)(self.schema, self.predictor, summary, scores, column)
+
+    def adaptive(self, coverage: float = 0.9, rate: float = 0.01) -> conformal.Adaptive:
+        """Intervals for a stream in time, which follow its misses; they take `predict`'s results.
+
+        It starts from the rows of `conformalize`, or else from the held-out training rows.
+        """
+        if isinstance(self.conformal_scores, conformal.Scores):
+            return conformal.Adaptive(self.conformal_scores, coverage, rate)
+        kept = self._held_out("an adaptive stream")
+        rows = np.flatnonzero(~np.isnan(kept.y).any(1))
+        scores = conformal.conformalize(kept.prediction[rows], kept.y[rows])
+        return conformal.Adaptive(scores, coverage, rate)
+
+    def _held_out(self, purpose: str) -> CrossFit:
+        if self.cross_fit is None or any(block.update for block in self.predictor.blocks):
+            raise ValueError(
+                f"{purpose} needs held-out predictions, and this model has none that are current; "
+                "conformalize it on new rows"
+            )
+        return self.cross_fit
+
+    def total(self, x: Inputs, weights: Inputs = None) -> Predictive:
+        """The distribution of the sum of the rows' targets: a scalar, or [outputs].
+
+        Noise averages out over the rows, but the doubt that they share does not.
+
+        Args:
+          x: the rows.
+          weights: a factor for each, [n]; 1/n gives the mean.
+        """
+        model, notes = self._plain(), list[str]()
+        table = model.schema.encode(x, notes)[0]
+        checking.warn(notes)
+        weight = np.ones(len(table)) if weights is None else np.asarray(weights, float)
+        if not len(table) or weight.shape != (len(table),) or not np.isfinite(weight).all():
+            raise ValueError("a total needs at least one row, and a finite weight for each")
+        blocks = row_blocks(len(table), 1, _BLOCK_ROWS)
+        prediction = map_blocks(lambda rows: model._predict(table[rows]), blocks, len(table))
+        prediction = prediction[:, None] if self.summary.flat else prediction
+        summed = totals.total(prediction, self._functions(), table, weight, self.rows)
+        return summed[0] if self.summary.flat else summed
+
+    def importance(self, x: Inputs, *, output: int | str = 0) -> "pd.DataFrame":
+        """How much each input moves the "mean" and the "uncertainty", in the target's units.
+
+        Each is √(½ E[change²]) of the predicted mean, or std, when that input alone is swapped for
+        another row's, on up to 1,000 rows. The columns ending in "_se" are standard errors.
+        """
+        return reasons.importance(self._predictor_of(output), reasons.Sample.of(self.schema, x))
+
+    def effect(
+        self, x: Inputs, name: str, *, output: int | str = 0, coverage: float = 0.9
+    ) -> "pd.DataFrame":
+        """The partial dependence on one input: the mean over up to 50 rows as it alone changes.
+
+        "lower" and "upper" bound the model's doubt about that "mean"; "std" is a row's usual one.
+        """
+        functions, number = self._functions(), self._output(output)
+
+        def loadings(table: np.ndarray) -> np.ndarray:
+            return functions.loadings(table)[:, number] if functions else np.zeros((len(table), 1))
+
+        sample = reasons.Sample.of(self.schema, x)
+        return reasons.effect(self._predictor_of(output), loadings, sample, name, coverage)
+
+    def export(
+        self,
+        quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+        *,
+        coverage: float = 0.9,
+        platforms: Sequence[str] | None = None,
+    ) -> "jax.export.Exported":
+        """A StableHLO program for any number of rows, as `encode` gives them, in float32.
+
+        It returns a dict of "mean", "std", "quantiles" [levels, n], and the interval's "lower" and
+        "upper". `.serialize()` gives bytes that `jax.export.deserialize` runs without jaxuq.
+        """
+        if self.conformal_column:
+            name = self.conformal_column.name
+            raise ValueError(f"intervals that depend on the column {name!r} cannot be exported")
+        model, is_scaled = self._on_host(), self.schema.scaling.std is not None
+        has_tokens = (
+            not (is_scaled or self.schema.imputer or self.columns) and len(self.schema.shape) == 1
+        )
+        dtype = np.int32 if has_tokens else np.float32
+
+        def apply(table: jax.Array) -> Predictive:
+            return model._finished(model._predict(table), None)
+
+        return serving.export(apply, self.schema.shape, dtype, quantiles, coverage, platforms)
 
     def impossible_targets(
         self, y: np.ndarray, labels: Iterable[object], noun: str = "row"
@@ -306,7 +441,13 @@ class Model:
         try:
             left_out = saving.write(file := io.BytesIO(), self)
         except TypeError:  # A state that no file can hold.
-            return type(self), (self.schema, self.predictor, self.summary, self.conformal_scores)
+            return type(self), (
+                self.schema,
+                self.predictor,
+                self.summary,
+                self.conformal_scores,
+                self.conformal_column,
+            )
         return _unpickle, (file.getvalue(), left_out.networks, left_out.classes)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -320,14 +461,18 @@ class Model:
             facts.append(f"support={' / '.join(map(repr, self.support))}")
         facts += ["calibrated" if self.predictor.blocks[0].calibration else "raw"]
         facts += ["conformal"] if self.conformal_scores else []
-        for name in ("rmse", "nll", "coverage") if self.scores else ():
-            facts.append(f"{name}={'/'.join(f'{v:.3g}' for v in np.ravel(self.scores[name]))}")
+        for name in filter(self.scores.__contains__, ("rmse", "nll", "coverage")):
+            facts.append(
+                f"{name}={'/'.join(formatting.number(v, 3) for v in np.ravel(self.scores[name]))}"
+            )
         return f"Model({', '.join(facts)})"
 
     def _labelled(
         self, x: Inputs, y: Inputs, notes: list[str], screened: bool = False
     ) -> tuple[Inputs, np.ndarray]:
         """The rows that have a target, and those targets [n, outputs], once all are possible."""
+        if isinstance(y, Censored):
+            raise ValueError("only fit takes censored targets")
         rows = checking.labelled(self.encode(x) if self.schema.tree else x, y, None, None, notes)
         rows = screening.without_gross_targets(rows, notes) if screened else rows
         target = checking.matching_targets(rows, self.targets, self.outputs)
@@ -362,7 +507,39 @@ class Model:
         features = self.schema.features(table)
         completions = self.schema.completions(features)
         prediction = self._shaped(self.predictor.predict(features, completions))
-        return self.conformal_scores(prediction) if self.conformal_scores else prediction
+        if isinstance(self.conformal_scores, conformal.FoldScores):
+            folds = self.predictor.predict_folds(features)
+            return self.conformal_scores([self._shaped(fold) for fold in folds], prediction)
+        return prediction
+
+    def _finished(self, prediction: Predictive, x: Inputs) -> Predictive:
+        """With split conformal intervals, and the tie between outputs."""
+        if isinstance(self.conformal_scores, conformal.Scores):
+            own = self.conformal_column.read(x) if self.conformal_column else {}
+            prediction = self.conformal_scores(prediction, **own)
+        return Joint(prediction, self.summary.copula) if self.summary.copula else prediction
+
+    def _plain(self) -> Self:
+        """On the host, with each margin's own intervals."""
+        summary = dataclasses.replace(self.summary, copula=None)
+        return type(self)(self._on_host().schema, self._on_host().predictor, summary)
+
+    def _output(self, output: int | str) -> int:
+        if isinstance(output, str):
+            check_choice("target", output, self.targets)
+            return self.targets.index(output)
+        return range(self.outputs)[output]
+
+    def _predictor_of(self, output: int | str) -> reasons.Predict:
+        """From encoded rows to one output's prediction."""
+        model, number = self._plain(), self._output(output)
+        return lambda table: model._predict(table)[:, *(() if self.summary.flat else (number,))]
+
+    def _functions(self) -> Functions | None:
+        try:
+            return self._plain().sample_functions(0, 1)
+        except NoDoubtError:
+            return None
 
     def _shaped(self, prediction: Predictive) -> Predictive:
         return prediction[:, 0] if self.summary.flat else prediction

@@ -6,8 +6,10 @@ import numpy as np
 
 from jaxuq import calibration, metrics
 from jaxuq.arrays import evenly_spaced
+from jaxuq.censored_metrics import Censored
 from jaxuq.data import outputs
 from jaxuq.data.schema import Schema
+from jaxuq.distributions import Copula
 from jaxuq.model import assembly
 from jaxuq.model.cross_fit import CrossFit
 from jaxuq.model.learning import Learner
@@ -38,9 +40,15 @@ def model(
         prediction = predictor.join([each.predict_held(wanted, features) for each in trained])
         rows = np.concatenate(wanted)
         numbers = np.repeat(np.arange(len(folds)), [len(part) for part in wanted])
-        cross_fit = CrossFit(
-            data.positions[rows], numbers, prediction, data.y[rows], data.weight[rows]
-        )
+        if data.bounds:  # The drawn targets are no evidence, so they are not kept.
+            truth = Censored(*(bound[rows] for bound in data.bounds))
+            scores = metrics.summary(prediction[:, 0], truth, sample_weight=data.weight[rows])
+            scores["rows"] = len(rows)
+        else:
+            cross_fit = CrossFit(
+                data.positions[rows], numbers, prediction, data.y[rows], data.weight[rows]
+            )
+    is_joint = cross_fit is not None and predictor.outputs > 1 and learner.calibrate
     monitored, held_out = trained[0].monitored()
     summary = Summary(
         rows=data.counted_rows,
@@ -53,6 +61,8 @@ def model(
         notes=tuple(data.notes),
         reference=Reference.measure(np.asarray(features.dense), monitored.own_folds, held_out),
         cross_fit=cross_fit if main.fitted.method.may_keep_rows else None,
+        copula=Copula.fit(cross_fit.prediction, cross_fit.y) if cross_fit and is_joint else None,
+        is_censored=data.bounds is not None,
         fingerprints=data.fingerprints if main.fitted.method.may_keep_rows else None,
     )
     return Model(schema, predictor, summary)

@@ -52,18 +52,22 @@ class Wrapped(Model):
     def predict(self, x: Inputs) -> Predictive:
         if isinstance(x, jax.core.Tracer):
             return self.apply(x)
-        return self._finish(calibration.on_host(self._call(x)))
+        return self._finish(calibration.on_host(self._call(x)), x)
 
     def apply(self, x: Inputs) -> Predictive:
-        return self._finish(self._call(x))
+        return self._finish(self._call(x), x)
 
     def _call(self, x: Inputs) -> Predictive:
         assert isinstance(self.method, External)
         return self.method.call(x)
 
-    def _finish(self, raw: Predictive) -> Predictive:
-        prediction = self._shaped(self.predictor.blocks[0].correct(raw))
-        return self.conformal_scores(prediction) if self.conformal_scores else prediction
+    def _finish(self, raw: Predictive, x: Inputs) -> Predictive:
+        return self._finished(self._shaped(self.predictor.blocks[0].correct(raw)), x)
+
+    def _held_out(self, purpose: str) -> NoReturn:
+        raise ValueError(
+            f"{purpose} needs folds, which a wrapped model lacks; conformalize it on rows"
+        )
 
 
 def wrap(predict: Callable[[Inputs], object], x: Inputs, y: Inputs) -> Model:
