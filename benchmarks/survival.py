@@ -36,11 +36,7 @@ def run() -> None:
             results += [
                 {"model": m} | jaxuq.metrics.summary(p, truth) for m, p in predictions.items()
             ]
-        means = (
-            pd.DataFrame(results)
-            .groupby("model")[["nll", "crps", "concordance", "censored"]]
-            .mean()
-        )
+        means = pd.DataFrame(results).groupby("model")[["nll", "concordance", "censored"]].mean()
         print(f"{name}\n{means.to_string(float_format='{:.4g}'.format)}", flush=True)
 
 

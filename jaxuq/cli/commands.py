@@ -1,25 +1,19 @@
 """The commands, each a plain function of its config. JAX loads after the table is checked."""
 
-import contextlib
 import itertools
 import shlex
-import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import jaxuq
 from jaxuq import formatting, tables
-from jaxuq.cli import configs, printing, shell
+from jaxuq.cli import configs, model_io, printing, shell
+from jaxuq.cli.predicting import predict as predict
 from jaxuq.data import cells, censoring, frames
 from jaxuq.data import rows as checking
-from jaxuq.execution import progress
-from jaxuq.files import PathLike, is_stream, replacing
-from jaxuq.storage import archive
-from jaxuq.tables import sources
 
 
 def fit(config: configs.Fit) -> None:
@@ -50,55 +44,12 @@ def fit(config: configs.Fit) -> None:
         print(f"\nFor what matters and where it fails: {command}")
 
 
-def predict(config: configs.Predict) -> None:
-    """Streams the table through the model."""
-    header = _header(config.model)
-    options = config.reading() | header["reading"]
-    with contextlib.closing(tables.blocks(config.table, **options)) as blocks:
-        _predict_blocks(config, header, blocks)
-
-
-def _predict_blocks(
-    config: configs.Predict, header: dict[str, Any], blocks: Iterator[tables.Block]
-) -> None:
-    first = next(blocks)
-    frames.find(first.typed.columns, header["inputs"] or ())
-    model, rows, flagged, summed = _load(config.model), 0, 0, []
-    stream = model.adaptive(config.coverage) if config.adaptive else None
-    targets = frames.find(first.typed.columns, model.targets) if stream else []
-    if stream and not targets:
-        raise ValueError("--adaptive needs a model whose target has a name")
-    with _csv_file(config.out) as file, progress.bar("predict", None, unit="row") as bar:
-        for block in itertools.chain([first], blocks):
-            prediction = model.predict(x := _inputs(model, block.typed))
-            if stream:
-                y = np.column_stack([frames.as_numbers(block.typed[name]) for name in targets])
-                *interval, stream = stream.run(prediction, y.reshape(prediction.shape))
-            else:
-                interval = list(map(np.asarray, prediction.interval(config.coverage)))
-            added = _predictions(model, x, prediction, interval, config)
-            summed += [x] if config.total else []
-            rows += len(added)
-            flagged += int(np.sum(added.get("unfamiliar", 0)))
-            taken = {str(name).casefold() for name in block.written.columns}
-            while taken & set(added.columns.str.casefold()):
-                added = added.add_prefix("predicted_")
-            joined = pd.concat([block.written, added.set_axis(block.written.index)], axis=1)
-            tables.write_csv(joined, file, header=block is first)
-            bar.update(len(added))
-    if summed:
-        join = np.concatenate if model.columns is None else pd.concat
-        _print_total(model, join(summed), config.coverage)
-    if flagged:
-        print(f"note: {flagged:,} of {rows:,} rows are unfamiliar to the model", file=sys.stderr)
-
-
 def evaluate(config: configs.Evaluate) -> None:
     """Prints the scores on a labelled table, and the shift check."""
-    header = _header(config.model)
+    header = model_io.header(config.model)
     frame = _read_for(header, config, config.table)
     targets = _targets(frame, config.target or tuple(header["targets"]))
-    model = _load(config.model)
+    model = model_io.load(config.model)
     if len(targets) != model.outputs:
         raise ValueError(f"name the model's {model.outputs} target columns with --target")
     if model.summary.is_censored and not config.censored:
@@ -108,12 +59,12 @@ def evaluate(config: configs.Evaluate) -> None:
     named_alike = {*map(cells.name_key, targets)} == {*map(cells.name_key, model.targets)}
     y = checking.matching_targets(rows, model.targets if named_alike else (), model.outputs)
     checking.warn(notes + model.impossible_targets(y, rows.x.index, rows.x.index.name or "row"))
-    x, errors = _inputs(model, rows.x), [dict[str, float]()]
+    x, errors = model_io.inputs(model, rows.x), [dict[str, float]()]
     whole = model.predict(x)
     if config.censored:
         target = targets[0] if len(targets) == 1 else targets
         bounds = _with_bounds(frame.iloc[rows.positions], target, config.censored)[1]
-        each = [jaxuq.metrics.summary(_by_output(whole)[0], bounds, config.coverage)]
+        each = [jaxuq.metrics.summary(model_io.by_output(whole)[0], bounds, config.coverage)]
     else:
         whole, known = whole[:, None] if whole.ndim == 1 else whole, ~np.isnan(y.T)
         each = [
@@ -134,15 +85,18 @@ def evaluate(config: configs.Evaluate) -> None:
 
 def conformalize(config: configs.Conformalize) -> None:
     """Writes the model with conformal intervals, and says what they promise."""
-    header, names = _header(config.model), {"by": config.by, "weight": config.weight}
+    header, names = model_io.header(config.model), {"by": config.by, "weight": config.weight}
     if config.table is None:
-        model, promise = _load(config.model).conformalize(), "CV+ intervals, from its own folds"
+        model, promise = (
+            model_io.load(config.model).conformalize(),
+            "CV+ intervals, from its own folds",
+        )
     else:
         frame = _read_for(header, config, config.table)
         targets = _targets(frame, tuple(header["targets"]))
         if not targets:
             raise ValueError("this model's target has no name, so conformalize it in Python")
-        model = _load(config.model).conformalize(frame, targets, **names)
+        model = model_io.load(config.model).conformalize(frame, targets, **names)
         promise = f"conformal intervals{f' for each {config.by}' if config.by else ''}"
     model.save(config.out)
     print(f"Saved {config.out}, with {promise}.")
@@ -152,9 +106,9 @@ def conformalize(config: configs.Conformalize) -> None:
 
 def report(config: configs.Report) -> None:
     """Writes the page."""
-    header = _header(config.model)
+    header = model_io.header(config.model)
     frame = None if config.table is None else _read_for(header, config, config.table)
-    model, title = _load(config.model), Path(config.model).name
+    model, title = model_io.load(config.model), Path(config.model).name
     jaxuq.report.write_model(model, config.out, frame, by=config.by, title=title)
     print(f"Wrote {config.out}.")
 
@@ -174,7 +128,7 @@ def compare(config: configs.Compare) -> None:
 
     chosen = {name: config.build(name) for name in config.methods or usual_methods(len(frame))}
     comparison = jaxuq.compare(frame, target, chosen, folds=config.folds, **options)
-    with _csv_file(Path(config.out, "results.csv")) as file:
+    with model_io.csv_file(Path(config.out, "results.csv")) as file:
         tables.write_csv(comparison.results, file)
     jaxuq.report.write(comparison, Path(config.out, "report.html"), title=Path(config.table).name)
     for name in comparison.targets:
@@ -184,19 +138,6 @@ def compare(config: configs.Compare) -> None:
         print(f"{name}\n{ranking.to_string(float_format=formatting.number)}")
         print(f"{jaxuq.report.recommendation(comparison, name)}\n")
     print(f"Wrote results.csv and report.html in {config.out}.")
-
-
-@contextlib.contextmanager
-def _csv_file(path: PathLike | None) -> Iterator[TextIO]:
-    """Standard output, or a file that takes its place only once it is whole."""
-    if path is None:
-        getattr(sys.stdout, "reconfigure", dict)(encoding="utf-8", newline="")
-        yield sys.stdout
-        return
-    _, opener = sources.COMPRESSIONS.get(Path(path).suffix.lower(), (None, open))
-    with contextlib.ExitStack() as stack:
-        target = path if is_stream(path) else stack.enter_context(replacing(path))
-        yield stack.enter_context(opener(target, "at", encoding="utf-8", newline=""))
 
 
 def _training_table(
@@ -233,65 +174,6 @@ def _targets(frame: pd.DataFrame, names: tuple[str, ...]) -> list[str]:
     return [str(name) for name in frames.find(frame.columns, names)]
 
 
-def _header(path: str) -> dict[str, Any]:
-    """What a model file says of its tables, read without JAX."""
-    with archive.opened(path) as opened:
-        document = opened.document
-        reading = {"text": document.get("labels", ()), "usual_marks": document.get("marks", {})}
-        header = {"inputs": document["inputs"], "targets": document["targets"]}
-        return header | {"reading": reading, "missing": document.get("missing", ())}
-
-
-def _load(path: str) -> "jaxuq.Model":
-    shell.keep_compiled_programs()
-    return jaxuq.load(path)
-
-
-def _inputs(model: "jaxuq.Model", frame: pd.DataFrame) -> pd.DataFrame | np.ndarray:
-    """A model fitted to an array knows no names, and takes all columns in order."""
-    if model.columns is not None:
-        return frame
-    return np.column_stack([frames.as_numbers(column) for _, column in frame.items()])
-
-
-def _predictions(
-    model: "jaxuq.Model",
-    x: pd.DataFrame | np.ndarray,
-    prediction: "jaxuq.Predictive",
-    interval: Sequence[Any],
-    config: configs.Predict,
-) -> pd.DataFrame:
-    outputs = _by_output(prediction)
-    lower, upper = (np.reshape(end, (len(prediction), len(outputs))).T for end in interval)
-    added: dict[str, object] = {}
-    for number, (name, p) in enumerate(zip(_names(model), outputs, strict=True)):
-        mean, aleatoric, epistemic = p.moments()
-        own = {"mean": mean, "std": (aleatoric + epistemic) ** 0.5}
-        own["aleatoric_std"], own["epistemic_std"] = aleatoric**0.5, epistemic**0.5
-        own["lower"], own["upper"] = lower[number], upper[number]
-        own |= {f"q{level}": p.quantile(float(level)) for level in config.quantiles}
-        own |= {f"p_above_{value}": p.sf(float(value)) for value in config.above}
-        added |= {(f"{name}_{k}" if len(outputs) > 1 else k): v for k, v in own.items()}
-    if model.can_check_shift:
-        added["unfamiliar"] = model.check_shift(x).unfamiliar
-    return pd.DataFrame(added)
-
-
-def _names(model: "jaxuq.Model") -> Sequence[str]:
-    return model.targets or [f"y{i + 1}" for i in range(model.outputs)]
-
-
-def _print_total(model: "jaxuq.Model", x: pd.DataFrame | np.ndarray, coverage: float) -> None:
-    total = model.total(x)
-    figures = zip(
-        _names(model), *map(np.ravel, (total.mean(), *total.interval(coverage))), strict=True
-    )
-    for name, *values in figures:
-        mean, lower, upper = map(formatting.number, values)
-        interval = f"{coverage * 100:g}% interval {lower} to {upper}"
-        print(f"Total of {name} over {len(x):,} rows: {mean} ({interval})", file=sys.stderr)
-
-
 def _with_bounds(frame: pd.DataFrame, target: Any, column: str) -> tuple[pd.DataFrame, Any]:
     """The inputs alone, and the censored target."""
     if not isinstance(target, str):
@@ -300,8 +182,3 @@ def _with_bounds(frame: pd.DataFrame, target: Any, column: str) -> tuple[pd.Data
     return frame.drop(columns=[target, marks]), jaxuq.Censored(
         *censoring.bounds(frame[target], frame[marks])
     )
-
-
-def _by_output(prediction: "jaxuq.Predictive") -> list["jaxuq.Predictive"]:
-    flat = len(prediction.shape) == 1
-    return [prediction] if flat else [prediction[:, i] for i in range(prediction.shape[1])]

@@ -4,9 +4,13 @@ import dataclasses
 
 import numpy as np
 
+from jaxuq.conformal import Scores
 from jaxuq.data import rows as checking
 from jaxuq.data.rows import Inputs
+from jaxuq.model.summary import Summary
 from jaxuq.registry import register
+
+_LEAST_GROUP_ROWS = 9
 
 
 @register("jaxuq.ConformalColumn")
@@ -35,3 +39,21 @@ class ConformalColumn:
         codes, labels = pd.factorize(column)
         texts = [str(label).strip().removesuffix(".0") for label in labels]
         return {"groups": np.array([*texts, ""])[codes]}
+
+
+def notes_on_groups(scores: Scores, by: str | None) -> list[str]:
+    """Names a group that is too small for the usual intervals."""
+    if scores.group is None or not (few := np.bincount(scores.group) < _LEAST_GROUP_ROWS).any():
+        return []
+    return [
+        f"{few.sum():,} groups of {by!r}, such as {scores.groups[few.argmax()]!r}, have under "
+        f"{_LEAST_GROUP_ROWS} rows, so their 90% intervals are infinite"
+    ]
+
+
+def rescored(summary: Summary, scores: Scores) -> Summary:
+    """The summary, whose scores of intervals are now those of the conformal ones."""
+    if (held := summary.cross_fit) is None:
+        return summary
+    lower, upper = map(np.asarray, scores(held.prediction).interval(0.9))
+    return dataclasses.replace(summary, scores=summary.scores | held.interval_scores(lower, upper))

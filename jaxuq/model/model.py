@@ -15,23 +15,22 @@ from jaxuq.censored_metrics import Censored
 from jaxuq.data import rows as checking
 from jaxuq.data import screening
 from jaxuq.data.columns import Column
-from jaxuq.data.copies import Fingerprints
 from jaxuq.data.rows import Inputs
 from jaxuq.data.schema import Schema
 from jaxuq.data.support import Support
-from jaxuq.distributions import Copula, Joint, Predictive
+from jaxuq.distributions import Joint, Predictive
 from jaxuq.errors import check_choice
 from jaxuq.execution import blas
 from jaxuq.files import PathLike, replacing
 from jaxuq.methods.base import Details, Method
-from jaxuq.model import reasons, saving, serving, totals, updating
+from jaxuq.model import guarantees, reasons, saving, serving, totals, updating
 from jaxuq.model.cross_fit import CrossFit
 from jaxuq.model.functions import Functions, NoDoubtError
 from jaxuq.model.guarantees import ConformalColumn
-from jaxuq.model.predictor import Predictor
-from jaxuq.model.shift import Reference, Shift
+from jaxuq.model.predictor import Predictor, with_layout
+from jaxuq.model.shift import Shift
+from jaxuq.model.summary import Summary
 from jaxuq.records import record, static
-from jaxuq.registry import register
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,28 +38,7 @@ if TYPE_CHECKING:
     from jaxuq.model.process import GaussianProcess
 
 _BLOCK_ROWS = 1 << 15
-_LEAST_GROUP_ROWS = 9
 _LEAST_CHECKED_ROWS = 10  # Fewer may well repeat an earlier experiment exactly.
-
-
-@register("jaxuq.Summary")
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Summary:
-    """What a model knows of its training; `Model` describes the fields."""
-
-    rows: int
-    targets: tuple[str, ...]
-    flat: bool  # Whether the user's target is [n], not [n, outputs].
-    support: tuple[Support, ...]
-    scores: Details
-    details: Details
-    history: dict[str, np.ndarray]
-    notes: tuple[str, ...]
-    reference: Reference
-    cross_fit: CrossFit | None = None
-    fingerprints: Fingerprints | None = None
-    copula: Copula | None = None
-    is_censored: bool = False
 
 
 @record("jaxuq.Model")
@@ -272,22 +250,8 @@ class Model:
         scores = conformal.conformalize(
             prediction, target[complete].reshape(prediction.shape), **own
         )
-        if (
-            scores.group is not None
-            and (few := np.bincount(scores.group) < _LEAST_GROUP_ROWS).any()
-        ):
-            notes.append(
-                f"{few.sum():,} groups of {by!r}, such as {scores.groups[few.argmax()]!r}, have "
-                f"under {_LEAST_GROUP_ROWS} rows, so their 90% intervals are infinite"
-            )
-        checking.warn(notes)
-        summary = self.summary
-        if (
-            held := self.cross_fit
-        ) and not column:  # The intervals to score are the conformal ones.
-            lower, upper = scores(held.prediction).interval(0.9)
-            of_intervals = held.interval_scores(np.asarray(lower), np.asarray(upper))
-            summary = dataclasses.replace(summary, scores=summary.scores | of_intervals)
+        checking.warn(notes + guarantees.notes_on_groups(scores, by))
+        summary = self.summary if column else guarantees.rescored(self.summary, scores)
         return type(self)(self.schema, self.predictor, summary, scores, column)
 
     def adaptive(self, coverage: float = 0.9, rate: float = 0.01) -> conformal.Adaptive:
@@ -488,14 +452,8 @@ class Model:
         if schema.shape == self.schema.shape and not schema.tree:
             return self
 
-        def with_layout(node: Any) -> Any:
-            if not (schema.tree and getattr(getattr(node, "architecture", None), "layout", None)):
-                return node
-            architecture = dataclasses.replace(node.architecture, layout=schema.tree.layout)
-            return dataclasses.replace(node, architecture=architecture)
-
-        predictor = jax.tree.map(
-            with_layout, self.predictor, is_leaf=lambda n: hasattr(n, "architecture")
+        predictor = (
+            with_layout(self.predictor, schema.tree.layout) if schema.tree else self.predictor
         )
         return dataclasses.replace(self, schema=schema, predictor=predictor)
 

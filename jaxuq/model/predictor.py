@@ -1,5 +1,6 @@
 """From features to a calibrated distribution of the target's own values."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from jaxuq.model.extrapolation import Extrapolation
 from jaxuq.model.hurdle import Hurdle
 from jaxuq.model.matches import Matches
 from jaxuq.model.shaping import Shaping
+from jaxuq.packing import TreeLayout
 from jaxuq.records import record, static
 
 
@@ -207,3 +209,15 @@ class Predictor:
         fitted = block.hurdles[0].classifiers[0] if block.hurdles else block.fitted
         raw = fitted.predict_folds(features) if by_fold else [fitted.predict(features)]
         return raw if block.hurdles else [block.correct(each) for each in raw]
+
+
+def with_layout(predictor: Predictor, layout: TreeLayout) -> Predictor:
+    """The predictor, with each network that takes a tree of inputs set to this layout."""
+
+    def change(node: Any) -> Any:
+        if not getattr(getattr(node, "architecture", None), "layout", None):
+            return node
+        architecture = dataclasses.replace(node.architecture, layout=layout)
+        return dataclasses.replace(node, architecture=architecture)
+
+    return jax.tree.map(change, predictor, is_leaf=lambda node: hasattr(node, "architecture"))

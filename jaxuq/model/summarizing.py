@@ -13,9 +13,10 @@ from jaxuq.distributions import Copula
 from jaxuq.model import assembly
 from jaxuq.model.cross_fit import CrossFit
 from jaxuq.model.learning import Learner
-from jaxuq.model.model import Model, Summary
+from jaxuq.model.model import Model
 from jaxuq.model.predictor import Predictor
 from jaxuq.model.shift import Reference
+from jaxuq.model.summary import Summary
 
 
 def model(

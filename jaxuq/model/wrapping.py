@@ -17,10 +17,11 @@ from jaxuq.data.target import TargetScaling
 from jaxuq.distributions import Predictive, as_predictive
 from jaxuq.methods.base import Fitted, Method
 from jaxuq.model.cross_fit import CrossFit
-from jaxuq.model.model import Model, Summary
+from jaxuq.model.model import Model
 from jaxuq.model.predictor import Block, Predictor
 from jaxuq.model.shaping import Shaping
 from jaxuq.model.shift import Reference
+from jaxuq.model.summary import Summary
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -30,7 +31,7 @@ class External(Method[tuple[()]]):
     function: Callable[[Inputs], object]
 
     def train(self, task: object) -> NoReturn:
-        raise TypeError("a wrapped predictor can predict and be conformalized, and no more")
+        raise TypeError("a wrapped predictor only predicts and conformalizes; the rest needs fit")
 
     def predict(self, state: tuple[()], x: object) -> NoReturn:
         self.train(None)
