@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import fitted, problem, python, quick
+from helpers import counting_compiles, fitted, problem, python, quick
 from scipy import stats
 
 import jaxuq
@@ -194,3 +194,16 @@ def test_numbers_read_as_people_write_them():
         "2e-07",
         "100",
     ]
+
+
+def test_an_event_column_among_the_inputs_is_refused():
+    frame = pd.DataFrame({"x": X[:, 0], "event": Y > 0})
+    with pytest.raises(ValueError, match="'event' says exactly which targets are censored"):
+        jaxuq.fit(frame, jaxuq.Censored(Y, np.where(Y > 0, Y, np.inf)))
+
+
+def test_a_total_compiles_nothing_for_a_new_number_of_rows():
+    fitted("linear").total(NEW[:5])
+    with counting_compiles() as compiles:
+        fitted("linear").total(NEW[:37])
+    assert not compiles

@@ -242,3 +242,12 @@ def test_any_kind_converts_to_distrax():
     summary = jax.jit(lambda: (theirs.log_prob(y), theirs.cdf(y), theirs.mean()))()
     np.testing.assert_allclose(summary, [p.log_prob(y), p.cdf(y), p.mean()], rtol=1e-3)
     assert jax.eval_shape(lambda: theirs.sample(seed=0, sample_shape=5)).shape == (5, 3)
+
+
+def test_tenths_with_a_rare_top_are_a_scale_and_score_like_their_own_histogram():
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(2000, 2)), (5.7 + random.geometric(0.35, 2000) / 10).round(1)
+    model = jaxuq.fit(x[:1000], y[:1000], "linear")
+    assert model.support[0].low == 5.8 and model.support[0].holds(y).all()
+    gaps = [np.abs(y[:1000, None] - rows).mean() for rows in (y[1000:], y[:1000])]
+    assert jaxuq.metrics.crps(model.predict(x[1000:]), y[1000:]) < 1.015 * (gaps[0] - gaps[1] / 2)

@@ -14,6 +14,7 @@ _LEAST_ROWS = 10  # Fewer say nothing about what is possible.
 _LEAST_ROWS_FOR_SHAPE = 30  # For more than the sign.
 _MOST_LISTED = 20  # Distinct values of an ordered target.
 _ROWS_PER_VALUE = 5
+_LEAST_STEPS, _PRESENT_SHARE = 5, 0.7  # Of an even scale, for its values to be recognised.
 _LARGEST_COUNT = 1_000  # Of the median. Larger whole numbers, such as prices, act as continuous.
 _CLOSED_END_SHARE = 0.01  # A largest value that is this common is the end of its scale.
 _PILE_ROWS, _PILE_SHARE, _PILE_RATIO = 5, 0.01, 3  # The ratio is to the ties of a usual value.
@@ -103,18 +104,34 @@ def _infer(y: np.ndarray) -> Support:
     is_closed = counts[[0, -1]] >= [3, max(3, _CLOSED_END_SHARE * len(y))]
     # Whole numbers that are absent between common ones are not on the scale.
     share_present = len(distinct) / (high - low + 1)
-    if whole and is_few and share_present >= (1 if counts.min() >= _LEAST_ROWS else 0.7):
+    if whole and is_few and share_present >= (1 if counts.min() >= _LEAST_ROWS else _PRESENT_SHARE):
         # Counts from zero that thin out may go on, though their largest value is not yet rare.
         thins_out = low == 0 and len(distinct) > 2 and counts[-1] < min(counts[-2] / 2, len(y) / 20)
         if is_closed[1] and not thins_out:
             return Support(low if is_closed[0] or low in (0, 1) else low - 1, high, whole=True)
     elif is_few and counts.min() >= 3:  # A value seen once suggests that others are unseen.
         return Support(low, high, values=tuple(distinct.tolist()))
+    elif is_few and not whole and (steps := _even_steps(distinct, is_closed)):
+        return Support(steps[0], steps[-1], values=steps)
     if low < 0:
         return Support(low - len(distinct), whole=True) if whole and is_few else Support()
     is_percentage = high <= 100 and np.mean(y > 95) >= _NEAR_HUNDRED
     whole &= bool(np.median(y[y > 0]) < _LARGEST_COUNT)
     return Support(0.0, 100.0 if is_percentage else 1.0 if high <= 1 else math.inf, whole)
+
+
+def _even_steps(distinct: np.ndarray, is_closed: np.ndarray) -> tuple[float, ...]:
+    """The scale of values that lie in even steps, such as tenths; it goes on past a rare end."""
+    step = np.diff(distinct).min()
+    places = (distinct - distinct[0]) / step
+    is_even = np.allclose(places, places.round(), atol=1e-3, rtol=0)
+    if not is_even or len(distinct) < max(_LEAST_STEPS, _PRESENT_SHARE * (places[-1] + 1)):
+        return ()
+    below, above = np.where(is_closed, 0, len(distinct))
+    values = (distinct[0] + step * np.arange(-below, places[-1].round() + above + 1)).round(12)
+    values[below + places.round().astype(int)] = distinct
+    least, most = 0 if distinct[0] >= 0 else -math.inf, 1 if distinct[-1] <= 1 else math.inf
+    return tuple(values[(least <= values) & (values <= most)].tolist())
 
 
 def _with_masses(support: Support, y: np.ndarray, may_bound: bool) -> Support:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike as HostArrayLike
 
 from jaxuq import registry, special
 from jaxuq.arrays import Array, Numeric, as_rank, floating, namespace, row_blocks
-from jaxuq.distributions import quadrature
+from jaxuq.distributions import draws, quadrature
 from jaxuq.distributions.components import Components
 from jaxuq.errors import check_fraction
 
@@ -253,6 +253,10 @@ class Predictive(abc.ABC):
     @abc.abstractmethod
     def _quantile(self, level: Array) -> Array: ...
 
+    def _margins(self) -> "Predictive":
+        """Without any tie between outputs."""
+        return self
+
     def _mean(self) -> Array:
         return self._moments().mean
 
@@ -286,7 +290,7 @@ class Predictive(abc.ABC):
         return self.quantile((1 - coverage) / 2), self.quantile((1 + coverage) / 2)
 
     def _sample(self, key: jax.Array) -> Array:
-        level = jax.random.uniform(key, self.shape, minval=float(np.finfo(np.float32).eps))
+        level = draws.uniform(self._namespace(key), key, self.shape)
         return self._at(lambda part, y: part._quantile(y), level)
 
     def _knots(self) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxuq import special
 from jaxuq.arrays import Array, as_rank, namespace
-from jaxuq.distributions import quadrature, roots
+from jaxuq.distributions import draws, quadrature, roots
 
 NORMAL_DF = 1e6  # Stands for infinity where JAX's sampler or distrax needs a number.
 _MOST_KNOTS = 96
@@ -76,11 +76,8 @@ class Components(NamedTuple):
             every = xp.broadcast_to(field, (*shape, field.shape[-1]))
             return xp.take_along_axis(every, chosen[..., None], -1)[..., 0]
 
-        if self.df is None:
-            noise = jax.random.normal(noise_key, shape)
-        else:
-            noise = jax.random.t(noise_key, xp.minimum(pick(self.df), NORMAL_DF), shape)
-        return pick(self.loc) + pick(self.scale) * xp.asarray(noise)
+        df = None if self.df is None else xp.minimum(pick(self.df), NORMAL_DF)
+        return pick(self.loc) + pick(self.scale) * draws.standard(xp, noise_key, shape, df)
 
     def knots(self) -> Array:
         """Sorted points [*shape, knots] around every component, between which the cdf is smooth."""
@@ -133,7 +130,7 @@ def log_weighted_sum(weights: Array, logs: Array) -> Array:
 def choose(key: jax.Array, weights: Array, shape: tuple[int, ...]) -> Array:
     """Indices of this shape, drawn with the probabilities on the last axis of `weights`."""
     xp = namespace(weights)
-    uniform = xp.asarray(jax.random.uniform(key, shape))
+    uniform = draws.uniform(xp, key, shape)
     edges = as_rank(xp.cumsum(weights, axis=-1), len(shape) + 1)
     chosen = xp.zeros(shape, int)
     for index in range(edges.shape[-1] - 1):

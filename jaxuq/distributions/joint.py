@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxuq import special
 from jaxuq.arrays import Array, as_rank, matmul, namespace
+from jaxuq.distributions import draws
 from jaxuq.distributions.base import Predictive, Values
 from jaxuq.distributions.quantiles import Quantiles
 from jaxuq.distributions.wrapper import Transparent
@@ -111,13 +112,16 @@ class Joint(Transparent):
 
     def _sample(self, key: jax.Array) -> Array:
         xp = self._namespace(key)
-        independent = xp.asarray(jax.random.normal(key, self.shape), float)
+        independent = draws.standard(xp, key, self.shape)
         root = xp.asarray(np.linalg.cholesky(self.correlation).T, independent.dtype)
         levels = special.scipy_special(independent).ndtr(
             independent @ as_rank(root, max(2, self.ndim))
         )
         levels = xp.clip(levels, _LEAST_TAIL, 1 - _LEAST_TAIL)
         return self.base._at(lambda part, level: part._quantile(level), levels)
+
+    def _margins(self) -> Predictive:
+        return self.base
 
     def _components(self) -> None:
         return None  # As a flat mixture it would lose the tie.

@@ -44,7 +44,8 @@ class Mixture(Predictive):
         total = sum(given[1:], given[0])
         kinds: dict[Hashable, list[tuple[Predictive, Array]]] = {}
         for member, weight in zip(members, given, strict=True):
-            kinds.setdefault(structure(member), []).append((member, weight / total))
+            margins = member._margins()  # The last axis will be that of the members.
+            kinds.setdefault(structure(margins), []).append((margins, weight / total))
         stacked = [
             jax.tree.map(lambda *leaves: xp.stack(leaves, len(shapes[0])), *alike)
             for alike in kinds.values()
@@ -54,6 +55,7 @@ class Mixture(Predictive):
     @classmethod
     def along(cls, members: Predictive, axis: int) -> Predictive:
         """The equal mixture along one axis of a batch."""
+        members = members._margins()
         xp, last, count = members._namespace(), members.ndim - 1, members.shape[axis]
         moved = jax.tree.map(lambda leaf: xp.moveaxis(leaf, axis % members.ndim, last), members)
         if count == 1:

@@ -3,6 +3,7 @@
 import jax
 
 from jaxuq.arrays import Array, namespace
+from jaxuq.distributions import draws
 from jaxuq.distributions.base import Moments
 from jaxuq.distributions.bounded import safe_log
 from jaxuq.distributions.wrapper import Wrapper
@@ -55,7 +56,7 @@ class PointMass(Wrapper):
     def _sample(self, key: jax.Array) -> Array:
         choice_key, base_key = jax.random.split(key)
         xp = self._namespace(key)
-        chosen = xp.asarray(jax.random.uniform(choice_key, self.shape)) < self.probability
+        chosen = draws.uniform(xp, choice_key, self.shape) < self.probability
         return xp.where(chosen, self.value, self.base._sample(base_key))
 
     def _knots(self) -> Array:

@@ -22,7 +22,7 @@ from jaxuq.networks import MLP
 from jaxuq.training import Training
 
 _OPEN = 1e6  # Stands for an infinite bound among scaled targets.
-_FOLDS, _LEAST_EXACT = 5, 5
+_FOLDS, _LEAST_EXACT, _LEAK_ROWS = 5, 5, 10
 _NOISE = likelihoods.Censoring(likelihoods.StudentT(components=2, df=30))
 _CURVED = MLP((32, 32), jax.nn.tanh, soft_clip=3.0, skip=True)
 # Each with its steps; the held-out likelihood weighs them.
@@ -54,6 +54,22 @@ def stand_ins(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     ) < 4 * _LEAST_EXACT:
         raise ValueError("a censored target needs at least 20 rows, or 5 that are not open-ended")
     return np.where(np.isfinite(upper), upper, np.where(np.isfinite(lower), lower, np.nan))
+
+
+def check_leak(table: np.ndarray, data: Dataset, is_censored: np.ndarray) -> None:
+    """Refuses an input that only says which rows are censored, as an event column does."""
+    if table.ndim != 2 or min(is_censored.sum(), (~is_censored).sum()) < _LEAK_ROWS:
+        return
+    sides = [table[is_censored], table[~is_censored]]
+    leaks = (
+        (np.ptp(sides[0], axis=0) == 0)
+        & (np.ptp(sides[1], axis=0) == 0)
+        & (sides[0][0] != sides[1][0])
+    )
+    names = [f"column {c.name!r}" for c in data.columns or () for _ in range(c.width)]
+    for number in np.flatnonzero(leaks):
+        name = names[number] if names else f"input {number}"
+        raise ValueError(f"{name} says exactly which targets are censored; leave it out")
 
 
 def fill(

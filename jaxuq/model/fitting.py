@@ -156,6 +156,7 @@ def fit_seeds(
     data, table = Dataset.read(x, y, handling)
     if bounds:
         bounds = bounds[0][data.positions], bounds[1][data.positions]
+        _censoring().check_leak(table, data, bounds[0] < bounds[1])
         with blas.one_thread():
             filled = _censoring().fill(data, Schema.plain(table, data.columns), *bounds, runtime)
         data = dataclasses.replace(data, y=filled, bounds=bounds)
