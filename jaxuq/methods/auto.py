@@ -36,7 +36,7 @@ class Settings(NamedTuple):
     """Every number that shapes the preset."""
 
     few_rows: int = 2_000  # Below it there are ten folds.
-    many_rows: int = 200_000  # From here there are two folds, not four.
+    many_rows: int = 200_000  # From here there are two folds, not four, and no GP.
     exact_rows: int = 1_000  # Times the effort; with more, the GP predicts from neighbours.
     most_exact_rows: int = 5_000
     neighbor_rows: tuple[int, int] = (100, 50_000)  # For the forest too.
@@ -129,7 +129,7 @@ class Auto(PoolMethod):
         exact_rows = SETTINGS.exact_rows * max(1, self.effort) if is_narrow else SETTINGS.few_rows
         if rows <= min(exact_rows, SETTINGS.most_exact_rows):
             parts["gp"] = Ranked(TwoScaleGP(steps=steps))
-        elif is_narrow:
+        elif is_narrow and rows < SETTINGS.many_rows:
             parts["gp"] = Ranked(LocalGP(steps=steps))
         if is_narrow and fewest <= rows <= SETTINGS.most_exact_rows:
             parts["interpolating gp"] = Ranked(LocalGP(steps=steps, noise_factor=0.01))
