@@ -60,7 +60,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         config = shell.parse(Config, arguments, USAGE, logging=True, more_help=describe_defaults())
         config.settings()
         _start_logging()
-        shell.keep_compiled_programs()
+        # Only a job's first process writes the cache; on a rerun the others could wait for it.
+        if not (config.distributed or config.coordinator_address):
+            shell.keep_compiled_programs()
         run(config)
 
 

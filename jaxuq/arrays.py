@@ -79,6 +79,8 @@ def padded(rows: np.ndarray, size: int) -> np.ndarray:
 
     The result is aligned so that a CPU device uses it in place, and may be `rows` itself.
     """
+    if rows.dtype == bool:
+        return np.r_[rows, np.zeros((size - len(rows), *rows.shape[1:]), bool)]
     dtype, shape = np.int32 if rows.dtype.kind == "i" else np.float32, (size, *rows.shape[1:])
     if (rows.dtype, rows.shape) == (dtype, shape) and rows.ctypes.data % _ALIGNMENT == 0:
         return rows

@@ -340,12 +340,18 @@ def squared_distance(a: Array, b: Array) -> Array:
     norms = (a * a).sum(-1)[..., None] + (b * b).sum(-1)[..., None, :]
     squared = norms - matmul(2 * a, xp.swapaxes(b, -1, -2))
     # What is left between equal rows is rounding: remove its value and keep its derivatives.
-    rounding = xp.where(squared < 8 * float(xp.finfo(squared.dtype).eps) * norms, squared, 0)
-    return squared - (rounding if xp is np else jax.lax.stop_gradient(rounding))
+    is_rounding = squared < 8 * float(xp.finfo(squared.dtype).eps) * norms
+    if isinstance(squared, np.ndarray):
+        squared[is_rounding] = 0
+        return squared
+    return squared - jax.lax.stop_gradient(xp.where(is_rounding, squared, 0))
 
 
 def _matern(squared: Array, polynomial: Callable[[Array], Numeric], curvature: float) -> Array:
     """polynomial(s) exp(−s); at zero its series, since a root has no derivative there."""
     xp = namespace(squared)
+    if xp is np:
+        s = np.sqrt(squared)
+        return polynomial(s) * np.exp(-s)
     s = xp.sqrt(xp.where(squared > 0, squared, 1))
     return xp.where(squared > 0, polynomial(s) * xp.exp(-s), 1 - curvature * squared)

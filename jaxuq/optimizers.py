@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxuq.arrays import PyTree, one_by_one
+from jaxuq.arrays import PyTree, namespace, one_by_one
 
 _LARGEST_SIDE = 256  # A longer side is left unrotated: its basis would cost more than it saves.
 _GRAM_DECAY = 0.95
@@ -43,17 +43,19 @@ def soap(
     of the running means of G Gᵀ and Gᵀ G. Other parameters get plain Adam. Matrices and the
     kernels of convolutions decay; biases and the periodic embedding do not.
 
-    `update` takes an optional `step`; passing it unbatched keeps the refresh cheap under vmap.
+    `update` takes an optional `step`; passing it unbatched keeps the refresh of the bases cheap
+    under vmap. With `refreshes=False` it has no branch, and the caller runs `refresh_if_due`.
     """
 
     def init(params: PyTree) -> SoapState:
         def slot(param: jax.Array) -> _Slot:
-            sides = enumerate(param.shape) if param.ndim == 2 else ()
-            eyes = {i: jnp.eye(n, dtype=param.dtype) for i, n in sides if 1 < n <= _LARGEST_SIDE}
-            zeros = jnp.zeros_like(param)
+            xp, sides = namespace(param), enumerate(param.shape) if param.ndim == 2 else ()
+            eyes = {i: xp.eye(n, dtype=param.dtype) for i, n in sides if 1 < n <= _LARGEST_SIDE}
+            zeros = xp.zeros_like(param)
             return _Slot(zeros, zeros, {i: 1e-12 * eye for i, eye in eyes.items()}, eyes)
 
-        return SoapState(jnp.zeros((), jnp.int32), [slot(p) for p in jax.tree.leaves(params)])
+        leaves = jax.tree.leaves(params)
+        return SoapState(namespace(*leaves).zeros((), "int32"), [slot(leaf) for leaf in leaves])
 
     def update(
         grads: PyTree,
@@ -61,6 +63,7 @@ def soap(
         params: PyTree = None,
         *,
         step: jax.Array | None = None,
+        refreshes: bool = True,
         **_: object,
     ) -> tuple[PyTree, SoapState]:
         step = state.step if step is None else step
@@ -85,11 +88,18 @@ def soap(
                 for side, gram in slot.grams.items()
             }
             slots.append(_Slot(momentum, second_moment, grams, slot.bases))
-        due = step % jnp.where(step < _EARLY_STEPS, _EARLY_PERIOD, _LATE_PERIOD) == _FIRST_REFRESH
-        slots = jax.lax.cond(due, lambda slots: list(map(_refresh, slots)), list, slots)
-        return jax.tree.unflatten(structure, updates), SoapState(state.step + 1, slots)
+        state = SoapState(state.step + 1, slots)
+        state = refresh_if_due(state, step) if refreshes else state
+        return jax.tree.unflatten(structure, updates), state
 
     return Soap(init, update)
+
+
+def refresh_if_due(state: SoapState, steps: jax.Array) -> SoapState:
+    """Turns the bases if one of these steps, just taken, calls for it; −1 stands for no step."""
+    due = steps % jnp.where(steps < _EARLY_STEPS, _EARLY_PERIOD, _LATE_PERIOD) == _FIRST_REFRESH
+    slots = jax.lax.cond(due.any(), lambda slots: list(map(_refresh, slots)), list, state.slots)
+    return SoapState(state.step, slots)
 
 
 def _rotate(matrix: jax.Array, bases: dict[int, jax.Array], back: bool = False) -> jax.Array:

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxuq.arrays import Array, Numeric, namespace
 
@@ -31,6 +32,13 @@ def finite_df(df: Numeric) -> Array:
     return namespace(df).minimum(df, _NORMAL_DF)
 
 
+def _shared(df: Numeric) -> Array:
+    """`finite_df`; on the host, just the first row if all are alike, which halves the work."""
+    if isinstance(df, np.ndarray) and df.ndim > 1 and (df == df[:1]).all():
+        df = df[:1]
+    return finite_df(df)
+
+
 def log_gamma_ratio(a: Array) -> Array:
     """log Γ(a + ½) − log Γ(a) − ½ log a, by Stirling's series at a + 8 and the recurrence."""
     xp = namespace(a)
@@ -45,7 +53,7 @@ def log_density(z: Array, df: Numeric | None = None) -> Array:
     """Log density of the standard Student-t at `z`."""
     if df is None:
         return -0.5 * z * z - HALF_LOG_2PI
-    xp, df = namespace(z, df), finite_df(df)
+    xp, df = namespace(z, df), _shared(df)
     u = xp.abs(z) / xp.sqrt(df)
     large = xp.maximum(u, 1)  # Factored out, so that u² cannot overflow.
     log1p_square = 2 * xp.log(large) + xp.log1p((xp.minimum(u, 1) / large) ** 2)
@@ -62,7 +70,7 @@ def cdf_and_density(z: Array, df: Numeric | None = None) -> tuple[Array, Array]:
     xp, ndtr = namespace(z, df), scipy_special(z, df).ndtr
     if df is None:
         return ndtr(z), xp.exp(log_density(z))
-    df, z = finite_df(df), xp.clip(z, -_FARTHEST, _FARTHEST)
+    df, z = _shared(df), xp.clip(z, -_FARTHEST, _FARTHEST)
     u = z * z / df + 1e-30
     log1p_u, x = xp.log1p(u), 1 / (1 + u)
     density = xp.exp(log_gamma_ratio(df / 2) - HALF_LOG_2PI - (df + 1) / 2 * log1p_u)

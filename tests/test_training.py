@@ -16,7 +16,7 @@ from jaxuq import methods, metrics, noise, optimizers
 from jaxuq.arrays import lenient_promotion
 from jaxuq.execution.layout import Layout
 from jaxuq.networks import MLP
-from jaxuq.training import Training, loop
+from jaxuq.training import Training, compiling
 from jaxuq.training.batches import Batches
 from jaxuq.training.step import Batch
 
@@ -176,10 +176,13 @@ def test_training_lowers_for_accelerators(name):
     objective = (parts["mixture network"] if name == "auto" else quick(name)).plan().objective
     data = Batch(*(jax.ShapeDtypeStruct(shape, np.float32) for shape in ((64, 3), (64, 1), (64,))))
     mesh = Layout.plan(jaxuq.Runtime(), 2, 32, 1, 1).mesh
-    for program, arguments, _ in loop.programs(objective, mesh, loop.ChunkShape(4, 8, 32), data):
+    for build in (compiling.begin, compiling.advance):
+        program, arguments, _ = build(objective, mesh, compiling.Chunk(4, 8, 32, True), data)
         for platform in ("tpu", "cuda"):
             text = jax.export.export(program, platforms=[platform])(*arguments).mlir_module()
             assert "stablehlo" in text and "f64" not in text and "callback" not in text
+            products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+            assert all("HIGHEST" in line for line in products)
 
 
 def test_the_cheap_noise_is_normal_and_independent():

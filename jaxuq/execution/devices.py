@@ -1,6 +1,7 @@
 """What this process has to compute on, and how it joins a job of several."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 
@@ -92,16 +93,36 @@ def is_first_process() -> bool:
 
 def agree(decision: bool) -> bool:
     """The first process's decision, on every process."""
+    return bool(agree_on(float(decision)))
+
+
+def agree_on(number: float) -> float:
+    """The first process's number, on every process; each may have rounded in its own way."""
     if jax.process_count() == 1:
-        return decision
-    return bool(multihost_utils.broadcast_one_to_all(np.int32(decision)))
+        return number
+    words = np.array([number], np.float64).view(np.int32)  # Devices may lack float64.
+    return float(np.asarray(multihost_utils.broadcast_one_to_all(words)).view(np.float64)[0])
+
+
+def is_accelerator() -> bool:
+    """Whether the default device is a GPU or a TPU."""
+    return jax.default_backend() != "cpu"
+
+
+def host() -> jax.Device | None:  # type: ignore[name-defined]
+    """JAX's CPU, which `JAX_PLATFORMS=cuda` or `tpu` leaves out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
 
 
 @contextlib.contextmanager
-def host_float64() -> Iterator[None]:
-    """Puts this thread's new JAX work on the host's CPU, and allows it float64."""
+def most_precise() -> Iterator[None]:
+    """Puts this thread's JAX work on the CPU if there is one, with float64 if it can be had."""
     check_not_forked()
-    with jax.default_device(jax.local_devices(backend="cpu")[0]), float64():
+    is_wide = host() is not None or has_float64()
+    with jax.default_device(host() or jax.local_devices()[0]), float64(is_wide):
         yield
 
 
@@ -110,11 +131,25 @@ def has_float64() -> bool:
     return jax.default_backend() != "tpu"
 
 
-def float64() -> contextlib.AbstractContextManager[object]:
+def float64(enabled: bool = True) -> contextlib.AbstractContextManager[object]:
     """A context in which this thread's JAX work may use float64."""
-    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(enabled)
 
 
-def unoptimized() -> dict[str, int] | None:
-    """Compiler options for a program that runs once."""
-    return {"xla_backend_optimization_level": 0} if jax.default_backend() == "cpu" else None
+def quick_compiling(runs_once: bool = False) -> dict[str, int]:
+    """Compiler options for a program that does little work beside its compiling."""
+    if is_accelerator():
+        return {}
+    options = {"xla_backend_optimization_level": 0} if runs_once else {}
+    return options | _older_emitters()
+
+
+@functools.cache
+def _older_emitters() -> dict[str, int]:
+    """They compile twice as fast, and their code is a little slower; the newest JAX has none."""
+    option: dict[str, int] = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda x: x).lower(np.float32(0)).compile(dict(option))
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return option

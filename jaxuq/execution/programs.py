@@ -10,9 +10,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxuq.arrays import PyTree, floor_power_of_two, padded, row_blocks
 from jaxuq.execution import devices
 from jaxuq.execution.runtime import Runtime
+from jaxuq.packing import row_count
 
 T = TypeVar("T")
-# Rows are padded to one of three block sizes, so any batch reuses a handful of programs.
+# Rows are padded to one of a few block sizes, so any batch reuses a handful of programs.
 _SMALL_BLOCK, _MIDDLE_BLOCK, _CPU_BLOCK, _ACCELERATOR_BLOCK = 16, 256, 1 << 12, 1 << 18
 _LEAST_LARGE_BLOCK = 128
 
@@ -29,49 +30,52 @@ class Program(NamedTuple):
         return self.function.lower(*self.shapes).compile(self.options)
 
     def text(self) -> str:
-        """The StableHLO."""
-        return self.function.lower(*self.shapes).as_text()
+        """The StableHLO for a CPU, whatever this machine has."""
+        traced = self.function.trace(*self.shapes)
+        return traced.lower(lowering_platforms=("cpu",)).as_text()
 
 
-def map_rows(
-    program: Callable[[PyTree, Any], T], state: PyTree, x: np.ndarray, passes: int = 1
-) -> T:
-    """Runs a jitted `program(state, rows)` on host rows, and returns host arrays [n, ...].
+def map_rows(program: Callable[[PyTree, Any], T], state: PyTree, x: PyTree, passes: int = 1) -> T:
+    """Runs a jitted `program(state, rows)` on a tree of host rows, and returns host arrays [n, ...].
 
     Blocks go to all cores, or are split over this process's devices. `passes` is how often the
     program runs each row through a network, which shrinks the largest block.
     """
     devices.check_not_forked()
-    local = jax.local_devices()
-    size, by_row = _block_size(len(x), passes, local[0].platform), None
-    if len(local) > 1 and len(x) > _SMALL_BLOCK:
+    local, count = jax.local_devices(), row_count(x)
+    size, by_row = block_size(count, passes), None
+    if len(local) > 1 and count > _SMALL_BLOCK:
         mesh, size = Mesh(np.array(local), ("rows",)), size * len(local)
         state = jax.device_put(state, NamedSharding(mesh, PartitionSpec()))
         by_row = NamedSharding(mesh, PartitionSpec("rows"))
-    elif len(x) > size:
+    elif count > size:
         state = jax.device_put(state)
 
     def run(block: slice) -> T:
-        rows = x[block]
-        full = padded(rows, size)
+        full = jax.tree.map(lambda leaf: padded(leaf[block], size), x)
         result = program(state, full if by_row is None else jax.device_put(full, by_row))
-        return jax.tree.map(lambda array: np.asarray(array)[: len(rows)], result)
+        return jax.tree.map(
+            lambda array: np.asarray(array)[: min(size, count - block.start)], result
+        )
 
-    first, *others = row_blocks(len(x), 1, size)
+    first, *others = row_blocks(count, 1, size)
     results = [run(first)]  # Alone, so that it compiles once.
     if not others:
         return results[0]
     runtime = Runtime()
-    count = min(runtime.workers, max(1, len(others) // 2))
-    shares = np.array_split(np.arange(len(others)), count)
+    threads = min(runtime.workers, max(1, len(others) // 2))
+    shares = np.array_split(np.arange(len(others)), threads)
     for share in runtime.map(lambda numbers: [run(others[n]) for n in numbers], shares):
         results += share
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
-def _block_size(rows: int, passes: int, platform: str) -> int:
-    budget = _CPU_BLOCK if platform == "cpu" else _ACCELERATOR_BLOCK
+def block_size(rows: int, passes: int) -> int:
+    """The rows of one call, on each device."""
+    budget = _ACCELERATOR_BLOCK if devices.is_accelerator() else _CPU_BLOCK
     large = floor_power_of_two(max(_LEAST_LARGE_BLOCK, budget // passes))
     if rows <= _SMALL_BLOCK:
         return _SMALL_BLOCK
+    if devices.is_accelerator():  # A call costs more there than its padding does.
+        return min([large, *(size for size in (_MIDDLE_BLOCK, _CPU_BLOCK) if size >= rows)])
     return large if rows > 4 * large else min(large, _MIDDLE_BLOCK)

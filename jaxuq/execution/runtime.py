@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from jaxuq.errors import check_count
 from jaxuq.execution import devices, progress
+from jaxuq.execution.contexts import Contexts
 from jaxuq.files import PathLike
 
 Item = TypeVar("Item")
@@ -25,7 +26,7 @@ class Runtime:
     """Devices, threads, progress and checkpoints. None of it changes what a method learns.
 
     Attributes:
-      devices: those that train networks; None is all that JAX finds.
+      devices: those that train networks; None is `jax.default_device`, or all that JAX finds.
       threads: how many pieces of work may run at once; None suits the processor.
       progress: whether to show a bar; None does in a terminal or a notebook.
       checkpoint_dir: a folder in which training keeps its progress, and from which it resumes.
@@ -61,7 +62,11 @@ class Runtime:
 
     def for_one_fit(self) -> "Runtime":
         """A copy whose threads all stop when the user interrupts it."""
-        return dataclasses.replace(self, _stopped=threading.Event())
+        default = Contexts.current().default_device
+        if isinstance(default, str):
+            default = jax.local_devices(backend=default)[0]
+        chosen = self.devices or (None if default is None else [default])
+        return dataclasses.replace(self, devices=chosen, _stopped=threading.Event())
 
     def within(self, name: str) -> "Runtime":
         """The runtime of a named piece of the work, with a checkpoint folder of its own."""
@@ -77,9 +82,14 @@ class Runtime:
         threads = min(len(items), self.threads or 2 * devices.cores())
         if threads < 2 or not self.uses_threads:
             return [function(item) for item in items]
-        pool = ThreadPoolExecutor(threads)
+        pool, contexts = ThreadPoolExecutor(threads), Contexts.current()
+
+        def as_in_the_caller(item: Item) -> Result:
+            with contexts.entered():
+                return function(item)
+
         try:
-            return list(pool.map(function, items))
+            return list(pool.map(as_in_the_caller, items))
         except KeyboardInterrupt:
             if self._stopped:
                 self._stopped.set()

@@ -77,6 +77,10 @@ class Auto(PoolMethod):
         Training(precision=self.precision)
 
     @property
+    def is_one_program(self) -> bool:
+        return True
+
+    @property
     def recalls_matches(self) -> bool:
         return self.keep_rows
 

@@ -11,12 +11,14 @@ import jax
 import numpy as np
 
 from jaxuq import functional, registry
-from jaxuq.arrays import Array, Numeric, PyTree, as_rank, map_blocks, namespace, row_blocks
-from jaxuq.calibration import HeldOut
-from jaxuq.data.features import Features
+from jaxuq.arrays import Array, Numeric, PyTree, as_rank, namespace, row_blocks
+from jaxuq.calibration import HeldOut, on_host
+from jaxuq.data.features import DenseLayout, Features
 from jaxuq.data.folds import Fold
 from jaxuq.distributions import Predictive
 from jaxuq.distributions.mixture import member_loadings
+from jaxuq.execution import blas, devices
+from jaxuq.execution.programs import map_rows
 from jaxuq.execution.runtime import Runtime
 from jaxuq.likelihoods.base import OwnSupport
 from jaxuq.packing import TreeLayout
@@ -28,6 +30,7 @@ Details = dict[str, Any]  # Plain values, as JSON holds them.
 
 _HELD_OUT_ROWS = 100_000  # Folds are added until about this many rows are held out in all.
 _MOST_FOLDS = 10
+POOL_PASSES = 64  # A row of the default takes about as much memory as this many passes.
 
 
 class Start(NamedTuple):
@@ -248,6 +251,11 @@ class Method(Settings, abc.ABC, Generic[State]):
         return False
 
     @property
+    def is_one_program(self) -> bool:
+        """Whether an accelerator should compile its whole prediction, all parts and folds."""
+        return False
+
+    @property
     def takes_other_lengths(self) -> bool:
         """Whether new rows may be longer or shorter than those of training."""
         return False
@@ -306,6 +314,12 @@ class Fitted(Generic[State]):
 
     def predict(self, features: Features) -> Predictive:
         """The raw prediction [n, outputs]."""
+        is_host = isinstance(features.numbers, np.ndarray)
+        if is_host and self.method.is_one_program and devices.is_accelerator():
+            rows = (features.numbers, features.missing, features.codes)
+            return on_host(
+                map_rows(_compiled_prediction, (self, features.layout), rows, POOL_PASSES)
+            )
         x = self.method.encode(features)
         states = self.final_states
         if (stacked := self._stacked(x)) is not None:
@@ -364,7 +378,19 @@ def predict_in_blocks(predict: Callable[[Array], Predictive], x: Array, width: i
     """Bounds the memory of a prediction on host rows, whose temporaries are `width` wide."""
     if not isinstance(x, np.ndarray):
         return predict(x)
-    return map_blocks(lambda rows: predict(x[rows]), row_blocks(len(x), width), len(x))
+    first, *others = row_blocks(len(x), width)
+    parts = [predict(x[first])]  # Alone, so that what a state computes on first use is shared.
+    if not others:
+        return parts[0]
+    with blas.one_thread():
+        parts += Runtime(threads=devices.cores()).map(lambda rows: predict(x[rows]), others)
+    return Predictive.concatenate(parts)
+
+
+@jax.jit
+def _compiled_prediction(state: tuple[Fitted[Any], DenseLayout], rows: PyTree) -> Predictive:
+    fitted, layout = state
+    return fitted.predict(Features(*rows, layout=layout))
 
 
 def _can_stack(states: Sequence[PyTree]) -> bool:

@@ -14,6 +14,7 @@ from jaxuq.data.features import Features
 from jaxuq.data.target import without_outliers
 from jaxuq.distributions import Predictive
 from jaxuq.errors import check_choice, check_count
+from jaxuq.execution import devices
 from jaxuq.methods.base import Details, Fit, Fitted, Method, Task, pooled_loadings
 from jaxuq.methods.pooling import Pooling
 from jaxuq.records import record, static
@@ -228,7 +229,9 @@ def _race(racing: dict[str, Iterator[Fit[Any]]], task: Task) -> dict[str, Fit[An
         advanced = {name: fit for name, fit in zip(racing, latest, strict=True) if fit}
         fits |= advanced
         earlier = scores
-        scores = {name: fit.score for name, fit in fits.items() if fit.score is not None}
+        scores = {
+            n: devices.agree_on(fit.score) for n, fit in fits.items() if fit.score is not None
+        }
         racing = {name: racing[name] for name in advanced if is_in_the_race(name, earlier)}
     return fits
 

@@ -60,7 +60,7 @@ def fit(
         Each output learns from the rows that have it. A network of your own also takes a dense
         target [n, H, W, ...], with NaN for a gap. `Censored(lower, upper)` gives bounds [n].
       method: a name from `methods.NAMES`, a registered name, or a method object.
-      seed: one seed gives one result.
+      seed: one seed gives one result on one kind of CPU; a GPU may round differently each time.
       sample_weight: each row's relative importance, [n], or a column's name.
       calibrate: correct the uncertainty on held-out rows. False returns the method's own,
         and infers no support.

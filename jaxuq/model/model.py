@@ -15,12 +15,13 @@ from jaxuq.censored_metrics import Censored
 from jaxuq.data import rows as checking
 from jaxuq.data import screening
 from jaxuq.data.columns import Column
+from jaxuq.data.features import Features
 from jaxuq.data.rows import Inputs
 from jaxuq.data.schema import Schema
 from jaxuq.data.support import Support
 from jaxuq.distributions import Joint, Predictive
 from jaxuq.errors import check_choice
-from jaxuq.execution import blas
+from jaxuq.execution import blas, devices
 from jaxuq.files import PathLike, replacing
 from jaxuq.methods.base import Details, Method
 from jaxuq.model import guarantees, reasons, saving, serving, totals, updating
@@ -151,6 +152,21 @@ class Model:
         blocks = row_blocks(len(table), 1, _BLOCK_ROWS)
         prediction = map_blocks(lambda rows: model._predict(table[rows]), blocks, len(table))
         return self._finished(prediction, x)
+
+    def intervals(
+        self, x: Inputs, coverage: float = 0.9, *, quantiles: Sequence[float] = ()
+    ) -> dict[str, Array]:
+        """The "mean", "std", "lower" and "upper" [n, ...] of `predict`, and any "quantiles".
+
+        On an accelerator, the default computes them in one program for each block of rows.
+        """
+        questions = serving.Questions.checked(quantiles, coverage)
+        if devices.is_accelerator() and self.method.is_one_program and not self.conformal_column:
+            notes: list[str] = []
+            if answers := serving.on_device(self, self.schema.encode(x, notes)[0], questions):
+                checking.warn(notes)
+                return answers
+        return questions.answer(self.predict(x))
 
     def apply(self, x: PyTree) -> Predictive:
         """`predict` as a pure function of numbers, for jit, vmap, grad and export.
@@ -333,16 +349,8 @@ class Model:
         if self.conformal_column:
             name = self.conformal_column.name
             raise ValueError(f"intervals that depend on the column {name!r} cannot be exported")
-        model, is_scaled = self._on_host(), self.schema.scaling.std is not None
-        has_tokens = (
-            not (is_scaled or self.schema.imputer or self.columns) and len(self.schema.shape) == 1
-        )
-        dtype = np.int32 if has_tokens else np.float32
-
-        def apply(table: jax.Array) -> Predictive:
-            return model._finished(model._predict(table), None)
-
-        return serving.export(apply, self.schema.shape, dtype, quantiles, coverage, platforms)
+        questions = serving.Questions.checked(quantiles, coverage)
+        return serving.export(self._on_host(), questions, platforms)
 
     def impossible_targets(
         self, y: np.ndarray, labels: Iterable[object], noun: str = "row"
@@ -462,7 +470,9 @@ class Model:
         return jax.device_get(self) if isinstance(self.schema.scaling.mean, jax.Array) else self
 
     def _predict(self, table: Array) -> Predictive:
-        features = self.schema.features(table)
+        return self._from_features(self.schema.features(table))
+
+    def _from_features(self, features: Features) -> Predictive:
         completions = self.schema.completions(features)
         prediction = self._shaped(self.predictor.predict(features, completions))
         if isinstance(self.conformal_scores, conformal.FoldScores):

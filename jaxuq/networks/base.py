@@ -8,13 +8,15 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxuq.arrays import PyTree
+from jaxuq.arrays import Array, PyTree, namespace
 from jaxuq.settings import Settings
 
 # "train" may update buffers; "sample" is random like training, but with one draw for all rows, so
 # that no row depends on its neighbours; "predict" is deterministic.
 Mode = Literal["train", "predict", "sample"]
+Source = jax.Array | np.random.Generator  # A key, or a generator that draws on the host.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -35,7 +37,7 @@ class Network(Settings, abc.ABC):
         """Whether passes in "sample" mode differ from each other."""
         return draws_random_numbers(lambda key: self.apply(params, buffers, x, "sample", key))
 
-    def init_head(self, key: jax.Array, features: int, width: int) -> dict[str, jax.Array]:
+    def init_head(self, key: jax.Array, features: int, width: int) -> dict[str, Array]:
         """Start values of the linear head."""
         return init_layer(key, features, width, "uniform")
 
@@ -66,12 +68,19 @@ class Function(Network):
         return self.apply_function(params, x), buffers
 
 
-def init_layer(key: jax.Array, fan_in: int, width: int, initializer: str) -> dict[str, jax.Array]:
+def uniform(source: Source, shape: tuple[int, ...]) -> Array:
+    """Float32 draws between −1 and 1."""
+    if isinstance(source, np.random.Generator):
+        return source.uniform(-1, 1, shape).astype(np.float32)
+    return jax.random.uniform(source, shape, jnp.float32, -1)
+
+
+def init_layer(source: Source, fan_in: int, width: int, initializer: str) -> dict[str, Array]:
     """A dense layer's "kernel" [fan_in, width] and "bias" [width]; see `MLP` for the rules."""
-    draws = jax.random.uniform(key, (fan_in + 1, width), jnp.float32, -1)
+    draws = uniform(source, (fan_in + 1, width))
     if initializer == "xavier":
         kernel = draws[1:] * math.sqrt(6 / (fan_in + width))
-        return {"kernel": kernel, "bias": jnp.zeros(width, jnp.float32)}
+        return {"kernel": kernel, "bias": namespace(draws).zeros(width, np.float32)}
     return {"kernel": draws[1:] / math.sqrt(fan_in), "bias": draws[0] / math.sqrt(fan_in)}
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax.linen.module import InterceptorContext
 
 from jaxuq import noise
-from jaxuq.arrays import PyTree
+from jaxuq.arrays import Array, PyTree
 from jaxuq.networks.base import Mode, Network, init_layer, row_by_row
 from jaxuq.networks.mlp import MLP
 from jaxuq.registry import register
@@ -105,7 +105,7 @@ class HashedDropout(Linen):
         jax.eval_shape(lambda: self._pass(params, buffers, x, masks))
         return masks.layers > 0
 
-    def init_head(self, key: jax.Array, features: int, width: int) -> dict[str, jax.Array]:
+    def init_head(self, key: jax.Array, features: int, width: int) -> dict[str, Array]:
         initializer = self.module.initializer if isinstance(self.module, MLP) else "uniform"
         return init_layer(key, features, width, initializer)
 

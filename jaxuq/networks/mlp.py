@@ -7,9 +7,11 @@ from typing import Literal
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxuq.arrays import Array
 from jaxuq.errors import check_choice, check_count, check_positive
-from jaxuq.networks.base import init_layer
+from jaxuq.networks.base import Source, init_layer, uniform
 from jaxuq.registry import register
 
 Activation = Callable[[jax.Array], jax.Array]
@@ -18,7 +20,7 @@ ACTIVATIONS: dict[str, Activation] = {
     name: getattr(jax.nn, name)
     for name in ("relu", "silu", "tanh", "gelu", "elu", "selu", "sigmoid", "softplus", "leaky_relu")
 }
-_WAVES, _EMBEDDING = 8, 4  # For each input: periodic features, and the size they are mixed to.
+_WAVES, EMBEDDING = 8, 4  # For each input: periodic features, and the size they are mixed to.
 
 
 @register("jaxuq.networks.MLP")
@@ -88,17 +90,18 @@ class MLP(nn.Module):
         return jnp.concatenate([x, inputs], axis=1) if self.skip else x
 
     def _embed(self, x: jax.Array) -> jax.Array:
-        def start(key: jax.Array) -> jax.Array:
-            draws = jax.random.uniform(key, (x.shape[1], 2 + _EMBEDDING, _WAVES), jnp.float32, -1)
-            ranges = [3**0.5 * self.periodic, 0.5] + [_WAVES**-0.5] * _EMBEDDING
-            return draws * jnp.array(ranges, jnp.float32)[None, :, None]
-
-        table = self.param("embedding", start)
+        table = self.param("embedding", init_embedding, x.shape[1], self.periodic)
         turns = x.T[:, None, :] * table[:, 0, :, None] + table[:, 1, :, None]
         # Two parabolas stand in for a sine, which costs several times more on a CPU.
         turns = turns - jnp.round(turns)
         waves = 8 * turns * (1 - 2 * jnp.abs(turns))
-        return (table[:, 2:] @ waves).reshape(x.shape[1] * _EMBEDDING, x.shape[0]).T
+        return (table[:, 2:] @ waves).reshape(x.shape[1] * EMBEDDING, x.shape[0]).T
+
+
+def init_embedding(source: Source, inputs: int, periodic: float) -> Array:
+    """For each input and wave: its frequency, its phase, and its weight in each mixed feature."""
+    ranges = np.array([3**0.5 * periodic, 0.5] + [_WAVES**-0.5] * EMBEDDING, np.float32)
+    return uniform(source, (inputs, 2 + EMBEDDING, _WAVES)) * ranges[None, :, None]
 
 
 def activation_name(function: object) -> str | None:

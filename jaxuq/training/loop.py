@@ -1,30 +1,28 @@
 """Drives many runs in lockstep through compiled chunks of steps."""
 
 import functools
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from jaxuq.arrays import PyTree, floor_power_of_two, lenient_promotion, padded
 from jaxuq.errors import DivergenceError
-from jaxuq.execution import checkpoints, devices, memory
+from jaxuq.execution import checkpoints, devices
+from jaxuq.execution.contexts import Contexts
 from jaxuq.execution.layout import Layout
-from jaxuq.execution.programs import Program
 from jaxuq.execution.runtime import Runtime
-from jaxuq.training import step
+from jaxuq.training import compiling, step
 from jaxuq.training.batches import Batches
 from jaxuq.training.step import Batch, Objective
 
 _CHUNK_FLOPS = 2e10  # A fraction of a second on a CPU, so that progress and Ctrl-C stay live.
 _CHUNK_ROWS = 1 << 19
-_PADDED_ROWS = (
-    1 << 15
-)  # Up to here, rows are padded so that tables of about one size share a program.
+_ACCELERATOR_SPEED = 100
+_PADDED_ROWS = 1 << 15
+_LEAST_ROOM, _SMALL_ROW_CELLS = 1 << 12, 256
 _BLOWN_UP = 1e4  # A loss this many times its start has diverged, though it is still finite.
 
 
@@ -37,16 +35,11 @@ class Run(NamedTuple):
     rate: float = 1.0
 
 
-class ChunkShape(NamedTuple):
-    """What one call of the compiled program covers."""
-
-    runs: int
-    steps: int
-    batch_size: int
-
-
 class Trainer:
     """Holds the runs' state on the devices.
+
+    Args:
+      start: host arrays [runs, ...] like those of `variables`; None runs the objective's own start.
 
     Attributes:
       records: the means of the recorded values, [runs, steps, values].
@@ -60,34 +53,45 @@ class Trainer:
         batch_size: int,
         mask_fill: bool,
         runtime: Runtime,
+        start: dict[str, PyTree] | None = None,
     ) -> None:
         devices.check_not_forked()
         self._runtime, self._objective = runtime, objective
         self._batches = [Batches(run.rows, batch_size, run.seed, mask_fill) for run in runs]
-        rows = len(data.y)
-        size = rows if rows > _PADDED_ROWS else 2 * floor_power_of_two(rows)
-        data = Batch(*(padded(array, size) for array in data))
+        is_brief = objective.training.uses_soap and len(data.y) < _LEAST_ROOM
+        data = Batch(*(padded(array, _room_for(data)) for array in data))
         shapes = Batch(*(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in data))
-        weights = _count_weights(objective, shapes)
+        contexts = Contexts.current()
+        state = compiling.state_shapes(objective, shapes, contexts)
+        weights = sum(leaf.size for leaf in jax.tree.leaves((state.params, state.buffers)))
         # A convolution reuses its weights at every position of the input.
         positions = math.prod(data.x.shape[1:-1])
         flops = 6.0 * weights * batch_size * positions * objective.updates
         run_bytes = 64 * weights + flops / 16 + 4 * _CHUNK_ROWS
         self._layout = layout = Layout.plan(runtime, len(runs), batch_size, flops, run_bytes)
-        budget = _CHUNK_FLOPS * (1 if jax.default_backend() == "cpu" else 100)
+        budget = _CHUNK_FLOPS * (_ACCELERATOR_SPEED if devices.is_accelerator() else 1)
         capacity = int(max(4, min(budget / flops, _CHUNK_ROWS / batch_size)))
-        self._shape = ChunkShape(layout.width, capacity, batch_size)
+        self._shape = compiling.Chunk(
+            layout.width, capacity, batch_size, devices.is_accelerator(), is_brief
+        )
         seeds = np.array([np.random.SeedSequence(run.seed).generate_state(2) for run in runs])
         settings = np.array([(run.setting, run.rate) for run in runs], np.float32)
         self._fixed = [layout.put((seeds[g], settings[g]), "runs") for g in layout.groups()]
         self._data = layout.put(data)
-        begin, self._advance = _compile(objective, layout.mesh, self._shape, shapes)
         if runtime.folder is not None:
-            text = "".join(p.text() for p in programs(objective, layout.mesh, self._shape, shapes))
-            digest = hashlib.sha256(text.encode()).hexdigest()
-            settings_file = runtime.folder / "program.json"
-            checkpoints.claim(settings_file, {"network, loss or optimizer": digest})
-        self._carries = [begin(seeds) for seeds, _ in self._fixed]
+            digest = compiling.fingerprint(objective, batch_size, shapes)
+            checkpoints.claim(
+                runtime.folder / "program.json", {"network, loss or optimizer": digest}
+            )
+        specification = (objective, layout.mesh, self._shape, shapes, contexts)
+        self._advance, *begin = runtime.map(
+            lambda program: compiling.compiled(program, *specification),
+            [compiling.advance] if start else [compiling.advance, compiling.begin],
+        )
+        if start:
+            self.restart(start)
+        else:
+            self._carries = [begin[0](seeds) for seeds, _ in self._fixed]
         self.records = np.zeros((len(runs), 0, len(objective.recorded)), np.float32)
 
     def restart(self, variables: dict[str, PyTree]) -> None:
@@ -95,7 +99,7 @@ class Trainer:
         self._carries = []
         for group in self._layout.groups():
             own = jax.tree.map(lambda leaf, group=group: leaf[group], variables)
-            optimizer = jax.device_get(_start_optimizer(self._objective, own["params"]))
+            optimizer = _start_optimizer(self._objective, own["params"])
             carry = step.Carry(own["params"], own["buffers"], optimizer)
             self._carries.append(self._layout.put(carry, "runs"))
 
@@ -155,7 +159,7 @@ class Trainer:
 
         def run(index: int) -> jax.Array:
             self._runtime.check_interrupt()
-            rows = np.zeros(self._shape, np.int32)
+            rows = np.zeros((layout.width, self._shape.steps, self._shape.batch_size), np.int32)
             for lane, number in enumerate(groups[index]):
                 rows[lane, :count] = self._batches[number].take(first, count)
             placed = layout.put(rows, "runs", None, "batch")
@@ -177,55 +181,28 @@ class Trainer:
         ]
 
 
-def programs(
-    objective: Objective, mesh: Mesh, shape: ChunkShape, data: Batch
-) -> tuple[Program, Program]:
-    """The programs that start a group of runs and advance it; `data` holds shapes."""
-    layout, struct = Layout(shape.runs, shape.runs, mesh), jax.ShapeDtypeStruct
-    by_run, shared = layout.sharding("runs"), layout.sharding()
-
-    def begin(seed: jax.Array) -> step.Carry:
-        return step.begin(objective, seed, _two_rows(data))
-
-    seeds = struct((shape.runs, 2), np.uint32)
-    start = jax.jit(jax.vmap(begin), in_shardings=by_run, out_shardings=by_run)
-    advance = jax.jit(
-        jax.vmap(functools.partial(step.advance, objective), (0, 0, 0, 0, None, None, None)),
-        in_shardings=(*[by_run] * 3, layout.sharding("runs", None, "batch"), *[shared] * 3),
-        out_shardings=by_run,
-    )
-    carry = jax.tree.map(lambda leaf: struct(leaf.shape, leaf.dtype), start.eval_shape(seeds))
-    per_run = (carry, seeds, struct((shape.runs, 2), np.float32), struct(tuple(shape), np.int32))
-    rest = (data, struct((shape.steps,), np.float32), struct((2,), np.int32))
-    # The start runs once, so optimising it would take longer than it saves.
-    return Program(start, (seeds,), devices.unoptimized()), Program(advance, per_run + rest)
+def _room_for(data: Batch) -> int:
+    """Rows are padded, so that tables of about one size share a program."""
+    rows = len(data.y)
+    if rows > _PADDED_ROWS:
+        return rows
+    is_small = data.x[0].size + data.y[0].size <= _SMALL_ROW_CELLS
+    return max(2 * floor_power_of_two(rows), _LEAST_ROOM * is_small)
 
 
-@functools.lru_cache(maxsize=64)
-def _compile(
-    objective: Objective, mesh: Mesh, shape: ChunkShape, data: Batch
-) -> list[Callable[..., PyTree]]:
-    compiled = Runtime().for_one_fit().map(Program.compile, programs(objective, mesh, shape, data))
-    memory.release()
-    return compiled
-
-
-@functools.lru_cache(maxsize=64)
-def _count_weights(objective: Objective, data: Batch) -> int:
-    def start() -> PyTree:
-        key = jax.random.key(0, impl="threefry2x32")
-        return objective.start(key, _two_rows(data).x, data.y.shape[1])
-
-    return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(start)))
+def _start_optimizer(objective: Objective, params: PyTree) -> PyTree:
+    """Host arrays [runs, ...]."""
+    if not objective.training.uses_soap:
+        return jax.device_get(_traced_start(objective, params))
+    # SOAP starts from zeros and identities, on the host if its parameters are there.
+    runs = len(jax.tree.leaves(params)[0])
+    state = objective.training.transformation.init(jax.tree.map(lambda leaf: leaf[0], params))
+    return jax.tree.map(lambda leaf: np.stack([leaf] * runs), state)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _start_optimizer(objective: Objective, params: PyTree) -> PyTree:
+def _traced_start(objective: Objective, params: PyTree) -> PyTree:
     return jax.vmap(objective.training.transformation.init)(params)
-
-
-def _two_rows(data: Batch) -> Batch:
-    return Batch(*(jax.numpy.zeros((2, *array.shape[1:]), array.dtype) for array in data))
 
 
 def _for_prediction(carry: step.Carry) -> PyTree:

@@ -10,6 +10,9 @@ import jax.numpy as jnp
 from jaxuq.arrays import PyTree, lenient_promotion, named_leaves
 from jaxuq.training.recipe import Training
 
+# Steps run in blocks, which end where SOAP may refresh its bases: after steps 2, 12, 22 and so on.
+BLOCK_STEPS, _BLOCK_OFFSET = 10, 7
+
 
 class Batch(NamedTuple):
     """Inputs [n, ...], targets [n, outputs] and weights [n]."""
@@ -61,6 +64,7 @@ def begin(objective: Objective, seed: jax.Array, example: Batch) -> Carry:
 
 def advance(
     objective: Objective,
+    fixed_blocks: bool,
     carry: Carry,
     seed: jax.Array,
     setting: jax.Array,
@@ -73,6 +77,8 @@ def advance(
 
     Args:
       objective: static.
+      fixed_blocks: static. A GPU asks the host at each turn of a loop whose length is traced, so
+        with this a block has a fixed length, and discards its steps outside the span.
       carry: the run's state.
       seed: the two words of its key.
       setting: its own value of a swept setting, and its own factor on the rates.
@@ -110,7 +116,33 @@ def advance(
             carry, record = jax.lax.fori_loop(0, objective.updates, update, (carry, blank[0]))
         return carry, jax.lax.dynamic_update_index_in_dim(records, record, index, 0)
 
-    return jax.lax.fori_loop(jnp.int32(0), span[1], step, (carry, blank))
+    def step_if_wanted(state: tuple[Carry, jax.Array], index: jax.Array) -> tuple[PyTree, None]:
+        wanted = (index >= 0) & (index < span[1])
+        stepped = step(jnp.clip(index, 0, span[1] - 1), state)
+        return jax.tree.map(lambda new, old: jnp.where(wanted, new, old), stepped, state), None
+
+    lead = (span[0] + _BLOCK_OFFSET) % BLOCK_STEPS  # Steps of the first block that are done.
+
+    def block(number: jax.Array, state: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
+        start = number * BLOCK_STEPS - lead
+        end = start + BLOCK_STEPS
+        if fixed_blocks:
+            indices = start + jnp.arange(BLOCK_STEPS, dtype=jnp.int32)
+            carry, records = jax.lax.scan(step_if_wanted, state, indices)[0]
+        else:
+            bounds = jnp.maximum(start, 0), jnp.minimum(end, span[1])
+            carry, records = jax.lax.fori_loop(*bounds, step, state)
+        if objective.training.uses_soap:
+            from jaxuq import optimizers
+
+            within = jnp.arange(BLOCK_STEPS * objective.updates, dtype=jnp.int32)
+            counts = jnp.where(end <= span[1], (span[0] + start) * objective.updates + within, -1)
+            optimizer = optimizers.refresh_if_due(carry.optimizer, jnp.maximum(counts, -1))
+            carry = carry._replace(optimizer=optimizer)
+        return carry, records
+
+    blocks = (lead + span[1] + BLOCK_STEPS - 1) // BLOCK_STEPS
+    return jax.lax.fori_loop(jnp.int32(0), blocks, block, (carry, blank))
 
 
 def as_key(seed: jax.Array) -> jax.Array:
@@ -133,6 +165,7 @@ def _update(
         return means[0], (means, buffers)
 
     (loss, (means, buffers)), grads = jax.value_and_grad(mean_loss, has_aux=True)(carry.params)
+    own = {"refreshes": False} if training.uses_soap else {}
     # SOAP takes the step, and optax's line searches the rest, which they hand to `value_fn`.
     with lenient_promotion():
         updates, optimizer = training.transformation.update(
@@ -143,6 +176,7 @@ def _update(
             value=loss,
             grad=grads,
             value_fn=lambda params, step=None: mean_loss(params)[0],
+            **own,
         )
     params = jax.tree.map(
         lambda param, update: param + (rate.astype(update.dtype) * update).astype(param.dtype),

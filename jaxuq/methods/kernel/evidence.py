@@ -11,6 +11,7 @@ from scipy.linalg import blas, lapack
 from jaxuq import kernels
 from jaxuq.arrays import Array
 from jaxuq.execution import devices
+from jaxuq.execution.contexts import Contexts
 from jaxuq.methods.kernel import linalg
 
 _REACHES = (1.0, 0.25, 0.05)  # Starting length scales, relative to the spread of the inputs.
@@ -48,7 +49,7 @@ def maximize(
         return problem.decode(np.zeros(0))
     from scipy import optimize  # Slow to import, and prediction does without it.
 
-    with devices.host_float64():
+    with devices.most_precise():
         result = optimize.minimize(
             problem.loss,
             problem.start,
@@ -82,7 +83,7 @@ def maximize_in_batches(
         rows = next_batch(whole.decode(logs)[0])
         share = len(rows) / len(y)
         batch = _Problem(kernel, noise, x[rows], y[rows], weight[rows], share * pooling)
-        with devices.host_float64():
+        with devices.most_precise():
             gradient = batch.loss(logs)[1]
         # In NumPy, since optax would compile a program for each number of inputs.
         first += (1 - _MOMENTUM) * (gradient - first)
@@ -181,8 +182,10 @@ class _Tiles:
         self._matrix = np.zeros((len(spans) * size,) * 2)
 
     def matrix(self, kernel: kernels.Kernel) -> np.ndarray:
+        # Only a TPU without JAX's CPU lacks float64; its gradient is then in float32.
+        compute = _matrix if Contexts.current().enable_x64 else type(kernel).__call__
         for (rows, a), (columns, b) in self._pairs:
-            self._matrix[rows, columns] = _matrix(kernel, a, b)
+            self._matrix[rows, columns] = compute(kernel, a, b)
         return self._matrix[: self._rows, : self._rows]
 
     def pull_back(self, kernel: kernels.Kernel, slope: np.ndarray) -> list[np.ndarray]:

@@ -13,10 +13,9 @@ from jaxuq import kernels
 from jaxuq.arrays import Array, evenly_spaced, flat_rows, namespace
 from jaxuq.distributions import Predictive
 from jaxuq.errors import check_count, check_positive
-from jaxuq.execution import devices
 from jaxuq.methods.base import Fit, Method, Task
 from jaxuq.methods.kernel.posterior import predict_outputs
-from jaxuq.methods.kernel.precision import in_float64
+from jaxuq.methods.kernel.precision import agrees_in_float32, precisely
 from jaxuq.methods.kernel.two_scale import TwoScale, TwoScaleGP
 from jaxuq.registry import register
 
@@ -40,9 +39,11 @@ class LocalPosterior:
 
     def moments(self, x: Array) -> Array:
         """The mean and the latent variance at rows [n, d], as [2, n]."""
-        if isinstance(x, np.ndarray) or not devices.has_float64():
-            return self._moments(x)
-        return in_float64(self._moments)(x)
+        return precisely(self._moments, x, lambda: self._float32_suffices)
+
+    @functools.cached_property
+    def _float32_suffices(self) -> bool:
+        return agrees_in_float32(self._moments, self.x, self.noise)
 
     @functools.cached_property
     def _points(self) -> np.ndarray:
@@ -124,4 +125,4 @@ class LocalGP(Method[Sequence[LocalPosterior]]):
 
     def predict(self, state: Sequence[LocalPosterior], x: Array) -> Predictive:
         searched = len(state[0].y) * (2 * state[0].x.shape[1] > _TREE_DIMENSIONS)
-        return predict_outputs(state, x, max(searched // 8, 4 * self.neighbors**2))
+        return predict_outputs(state, x, max(searched // 8, 8 * self.neighbors**2))

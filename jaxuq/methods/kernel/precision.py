@@ -1,4 +1,4 @@
-"""Float64 inside a float32 program, without a global JAX setting."""
+"""A GP's float64 inside a float32 program, without a global JAX setting."""
 
 from collections.abc import Callable
 
@@ -6,21 +6,50 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxuq.arrays import Array, as_rank
+from jaxuq.arrays import Array, as_rank, evenly_spaced, namespace
 from jaxuq.execution import devices
 
+RowWise = Callable[[Array], Array]  # From [n, d] to [..., n], for NumPy or JAX rows.
 
-def in_float64(
-    function: Callable[[jax.Array], Array], forward_mode: bool = False
-) -> Callable[[jax.Array], jax.Array]:
-    """Runs a row-wise function from [n, d] to [..., n] in float64, within a float32 program.
+_PROBED_ROWS = 64
+_TOLERANCE = 0.01  # Of the predictive std for a mean, and of the predictive variance for itself.
+_DIFFERENCE_STEP = 1e-4  # In scaled inputs.
 
-    JAX may batch or differentiate after the float64 context has closed, so both get their own.
+
+def precisely(
+    function: RowWise, x: Array, float32_suffices: Callable[[], bool], forward_mode: bool = False
+) -> Array:
+    """`function(x)` in float64, or where the device has none, in float32 or else on the host.
+
     `forward_mode` is quicker where a row has more values than inputs.
     """
+    if isinstance(x, np.ndarray) or (not devices.has_float64() and float32_suffices()):
+        return function(x)
+    return _in_float64(function, forward_mode, on_host=not devices.has_float64())(x)
+
+
+def agrees_in_float32(moments: RowWise, points: np.ndarray, noise: float) -> bool:
+    """Whether the device gives the host's mean and latent variance, at and between these rows."""
+    rows = points[evenly_spaced(len(points), _PROBED_ROWS)]
+    rows = np.r_[rows, (rows + np.roll(rows, 1, 0)) / 2].astype(np.float32)
+    mean, latent = moments(rows.astype(float))
+    with jax.core.eval_context():
+        rough_mean, rough_latent = np.asarray(jax.jit(moments)(rows))
+    total = latent + noise
+    errors = [(rough_mean - mean) / np.sqrt(total), (rough_latent - latent) / total]
+    return bool(np.abs(errors).max() < _TOLERANCE)
+
+
+def _in_float64(function: RowWise, forward_mode: bool, on_host: bool) -> RowWise:
+    """JAX may batch or differentiate after the float64 context has closed, so both get their own."""
 
     @jax.custom_batching.custom_vmap
     def run(x: jax.Array) -> jax.Array:
+        if on_host:
+            result = jax.ShapeDtypeStruct(jax.eval_shape(function, x).shape, x.dtype)
+            return jax.pure_callback(
+                lambda rows: function(np.asarray(rows, float)).astype(x.dtype), result, x
+            )
         with devices.float64():
             return jnp.asarray(function(x.astype(np.float64)), x.dtype)
 
@@ -31,7 +60,12 @@ def in_float64(
 
     widened: jax.custom_jvp[jax.Array] = jax.custom_jvp(lambda x: run(x))
 
-    def slopes(x: jax.Array) -> jax.Array:
+    def slopes(x: Array) -> Array:
+        """[..., d, n]."""
+        if on_host:  # A callback may not call JAX, so it takes central differences.
+            steps = _DIFFERENCE_STEP * np.eye(x.shape[1], dtype=x.dtype)[:, None]
+            changes = [function(x + step) - function(x - step) for step in steps]
+            return namespace(x).stack(changes, -2) / (2 * _DIFFERENCE_STEP)
         if forward_mode:
             shifted = jax.jacfwd(lambda step: function(x + step[None]))
             return jnp.swapaxes(shifted(jnp.zeros(x.shape[1], x.dtype)), -1, -2)
@@ -41,7 +75,7 @@ def in_float64(
     def _derivative(
         primals: tuple[jax.Array], tangents: tuple[jax.Array]
     ) -> tuple[jax.Array, jax.Array]:
-        jacobian = in_float64(slopes, forward_mode)(*primals)
+        jacobian = _in_float64(slopes, forward_mode, on_host)(*primals)
         return widened(*primals), (jacobian * as_rank(tangents[0].T, jacobian.ndim)).sum(-2)
 
     return widened

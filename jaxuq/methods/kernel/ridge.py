@@ -50,7 +50,7 @@ class KernelRidge(KernelMethod):
             alpha = self._sweep(kernel, x, y, weight)[1] if self.alpha is None else self.alpha
             solved = Posterior.exact(kernel, alpha, x, y, weight)
             noise = np.average((y - solved.left_out().mean()[:, 0]) ** 2, weights=weight) + 1e-14
-            state.append(dataclasses.replace(solved, root=None, noise=noise))
+            state.append(dataclasses.replace(solved, rebuilds_root=False, noise=noise))
             means = [solved.left_out(fold).mean() for fold in task.folds]
             held_out.append([Predictive.normal(mean, noise**0.5) for mean in means])
             details.append({"kernel": repr(kernel), "alpha": float(alpha)})

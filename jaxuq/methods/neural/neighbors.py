@@ -26,6 +26,7 @@ _ROW_STEP = 512  # Their number is rounded up to a multiple, so that folds share
 _SHARPNESSES = (0.7, 1.0, 1.5, 2.2, 3.3, 5.0)
 _TUNING_ROWS = 256
 _FAR = 1e9
+_FARTHEST = 40.0  # In training, distances stop here, so that no row's weights all underflow.
 
 
 @register("jaxuq.methods.Embedding")
@@ -50,15 +51,16 @@ class Embedding(Likelihood):
         return Predictive.normal(0 * raw[..., :: self.width], 1.0)
 
     def _crps(self, raw: jax.Array, y: jax.Array, real: jax.Array) -> jax.Array:
-        excluded = jnp.eye(len(y), dtype=bool) | ~real[None]
         losses = []
         for output, target in enumerate(y.T):
             points = raw[:, output * self.width : (output + 1) * self.width]
-            weights = jax.nn.softmax(jnp.where(excluded, -_FAR, -_distances(points, points)))
             # A shuffled batch's first targets are a random sample, so the sum is near the integral.
             edges = jnp.sort(target[:_THRESHOLDS])
-            below = (target[:, None] <= edges[None]).astype(weights.dtype)
-            losses.append((weights @ below - below) ** 2 @ jnp.gradient(edges))
+            below = (target[:, None] <= edges[None]).astype(points.dtype)
+            counted = real[:, None].astype(points.dtype)
+            sums = _kernel_sums(points, jnp.concatenate([counted * below, counted], axis=1))
+            cdf = sums[:, :-1] / (sums[:, -1:] + math.exp(-_FARTHEST))
+            losses.append((cdf - below) ** 2 @ jnp.gradient(edges))
         return jnp.stack(losses, axis=1)
 
 
@@ -164,6 +166,32 @@ def _distances(a: Array, b: Array) -> Array:
     squared = (a * a).sum(1)[:, None] + (b * b).sum(1)[None] - 2 * a @ b.T
     xp = namespace(squared)
     return xp.sqrt(xp.maximum(squared, 0) + 1e-4)
+
+
+@jax.custom_vjp
+def _kernel_sums(points: jax.Array, values: jax.Array) -> jax.Array:
+    """Σ exp(−distance) × values [n, k] over the other rows; only the points get a gradient."""
+    return _kernel_sums_forward(points, values)[0]
+
+
+def _kernel_sums_forward(
+    points: jax.Array, values: jax.Array
+) -> tuple[jax.Array, tuple[Array, ...]]:
+    distances = _distances(points, points)
+    kernel = jnp.exp(-jnp.minimum(distances, _FARTHEST))
+    kernel = jnp.where(jnp.eye(len(points), dtype=bool), 0, kernel)
+    return kernel @ values, (points, values, kernel / distances)
+
+
+def _kernel_sums_backward(saved: tuple[jax.Array, ...], slope: jax.Array) -> tuple[jax.Array, None]:
+    """The kernel is symmetric, which spares the transposed products that a CPU is slow at."""
+    points, values, steepness = saved
+    both_ways = jnp.concatenate([slope, values], 1) @ jnp.concatenate([values, slope], 1).T
+    pulls = (steepness * both_ways) @ jnp.pad(points, ((0, 0), (0, 1)), constant_values=1)
+    return pulls[:, :-1] - pulls[:, -1:] * points, None
+
+
+_kernel_sums.defvjp(_kernel_sums_forward, _kernel_sums_backward)
 
 
 def _memory(points: np.ndarray, y: np.ndarray, weight: np.ndarray, size: int) -> dict[str, Array]:

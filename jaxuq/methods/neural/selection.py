@@ -11,10 +11,12 @@ import numpy as np
 from jaxuq import calibration
 from jaxuq.arrays import PyTree
 from jaxuq.distributions import Predictive
+from jaxuq.execution import devices
 from jaxuq.methods.base import Fit, Task
 from jaxuq.methods.neural import warm_start, watching
 from jaxuq.methods.neural.members import Members
 from jaxuq.methods.neural.objective import Objective
+from jaxuq.methods.neural.padding import PaddedMLP
 from jaxuq.training import Training
 from jaxuq.training.loop import Run, Trainer
 from jaxuq.training.step import Batch
@@ -53,33 +55,40 @@ def train_and_select(plan: Plan, tasks: Sequence[Task]) -> Iterator[list[Fit[Mem
             warm_start.check(start, shapes)
     runs: list[Run] = []
     trials = [[_Trial.start(plan, t, value, runs) for value in _candidates(plan, t)] for t in tasks]
+    mlp = PaddedMLP.of(plan.objective, task)
     trainer = Trainer(
         plan.objective,
-        Batch(task.x, task.y.reshape(len(task.y), -1), task.weight),
+        Batch(mlp.rows(task.x) if mlp else task.x, task.y.reshape(len(task.y), -1), task.weight),
         runs,
         recipe.rows_per_batch(_epoch_rows(task)),
         mask_fill=recipe.epochs is not None or recipe.batch_size is not None,
         runtime=task.runtime,
+        start=mlp.pad(mlp.start(runs)) if mlp else None,
     )
+
+    def trained() -> PyTree:
+        return mlp.trim(trainer.variables()) if mlp else trainer.variables()
+
     if start:
         # Weights that have seen the rows would make the folds' scores optimistic.
         members = [
             r.seed[-1] if start.is_unseen or len(r.rows) == len(task.y) else None for r in runs
         ]
-        trainer.restart(warm_start.overlay(start, trainer.variables(), members))
+        overlaid = warm_start.overlay(start, trained(), members)
+        trainer.restart(mlp.pad(overlaid) if mlp else overlaid)
     cycles, improving = recipe.cycles(_epoch_rows(task)), trials
     pauses: Sequence[int] = ()
     if task.guidance.callback or _is_validated(task):
         pauses = watching.pauses(sum(map(len, cycles)), _steps_per_epoch(plan, task))
 
     def watch(step: int) -> bool:
-        variables = trainer.variables()
+        variables = trained()
         return any([trial.watch(variables, trainer.records) for row in trials for trial in row])
 
     with task.runtime.bar(plan.label, sum(map(len, cycles))) as bar:
         for number, rates in enumerate(cycles):
             goes_on = trainer.train(rates, bar.update, pauses, watch)
-            variables, steps = trainer.variables(), trainer.records.shape[1]
+            variables, steps = trained(), trainer.records.shape[1]
             gains = [max(trial.review(variables, steps) for trial in row) for row in improving]
             yield [_best(row, trainer.records) for row in trials]
             if steps >= _LEAST_STEPS:
@@ -174,6 +183,7 @@ class _Trial:
         held_out = [self.plan.predict(state, task.x[fold.held]) for state, fold in pairs]
         # With nothing held out, the longest training wins.
         score = calibration.quick_score(task.held_out(held_out)) if held_out else -float(steps)
+        score = devices.agree_on(score)  # Every process must stop after the same cycle.
         gain = self.score - score
         if gain > _allowance(task) or not self.states:
             self.score = min(score, self.score)
