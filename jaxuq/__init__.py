@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from jaxuq.calibration import calibrate
     from jaxuq.comparison import compare
     from jaxuq.conformal import conformalize
+    from jaxuq.data.streams import Stream
     from jaxuq.distributions import Predictive
     from jaxuq.execution.runtime import Runtime
     from jaxuq.likelihoods import Censored
@@ -50,6 +51,7 @@ __all__ = [
     "Model",
     "Predictive",
     "Runtime",
+    "Stream",
     "calibrate",
     "compare",
     "conformal",
@@ -80,6 +82,7 @@ _HOMES = {
     "Model": "model.model",
     "Predictive": "distributions",
     "Runtime": "execution.runtime",
+    "Stream": "data.streams",
     "calibrate": "calibration",
     "compare": "comparison",
     "conformalize": "conformal",

@@ -14,11 +14,12 @@ from jaxuq.cli import configs, model_io, printing, shell
 from jaxuq.cli.predicting import predict as predict
 from jaxuq.data import cells, censoring, frames
 from jaxuq.data import rows as checking
+from jaxuq.data.conventions import Conventions
 
 
 def fit(config: configs.Fit) -> None:
     """Fits, saves, and says what was used and how well it did."""
-    frame, target, options = _training_table(config)
+    frame, target, options = (_training_stream if config.is_streamed else _training_table)(config)
     if config.censored:
         frame, target = _with_bounds(frame, target, config.censored)
     model = jaxuq.fit(
@@ -40,7 +41,8 @@ def fit(config: configs.Fit) -> None:
         if kept := model.cross_fit:
             errors = printing.standard_errors(kept.prediction, kept.y, kept.weight, 0.9)
         printing.scores(model.scores, errors, model.targets, 0.9)
-        command = shlex.join(["jaxuq", "report", config.out, config.table, "--out=report.html"])
+        table = [] if config.is_streamed else [config.table]
+        command = shlex.join(["jaxuq", "report", config.out, *table, "--out=report.html"])
         print(f"\nFor what matters and where it fails: {command}")
 
 
@@ -157,12 +159,38 @@ def _training_table(
         frame[name] = frame[name].astype("category")
     rows = checking.labelled(frame, targets, config.weight, config.groups, [])
     frames.infer(rows.x, [])
+    return frame, targets[0] if len(targets) == 1 else targets, _options(config)
+
+
+def _training_stream(config: configs.Fit) -> tuple[Any, str | list[str], dict[str, Any]]:
+    """The same, for Parquet files that stay on disk."""
+    first = next(jaxuq.Stream(config.table).pieces(0, 1), None)
+    if first is None:
+        raise ValueError(f"{config.table} holds no Parquet rows")
+    head = first.table[:0].to_pandas()
+    targets = _targets(head, config.target)
+    frames.find(head.columns, filter(None, [config.weight]))
+    ignored, labels = (frames.find(head.columns, n) for n in (config.ignore, config.categorical))
+
+    def prepare(frame: pd.DataFrame) -> pd.DataFrame:
+        frame = frame.apply(cells.without, marks=config.missing) if config.missing else frame
+        frame = frame.astype(dict.fromkeys(labels, "category")).drop(columns=ignored)
+        return Conventions({}, [], missing=config.missing).attach(frame)
+
+    stream = jaxuq.Stream(config.table, prepare)
+    return stream, targets[0] if len(targets) == 1 else targets, _options(config)
+
+
+def _options(config: configs.Fit | configs.Compare) -> dict[str, Any]:
+    """For `fit`, which comes next; so JAX is loaded here."""
     shell.keep_compiled_programs()
-    options: dict[str, Any] = {"sample_weight": config.weight, "groups": config.groups}
-    options["seed"] = config.seed
-    options["time_ordered"] = config.time_column or config.time_ordered
-    options["support"] = config.possible_targets()
-    return frame, targets[0] if len(targets) == 1 else targets, options
+    return {
+        "sample_weight": config.weight,
+        "groups": config.groups,
+        "seed": config.seed,
+        "time_ordered": config.time_column or config.time_ordered,
+        "support": config.possible_targets(),
+    }
 
 
 def _targets(frame: pd.DataFrame, names: tuple[str, ...]) -> list[str]:

@@ -46,7 +46,7 @@ class _Learning(_Reading):
     keep_rows: bool = flag(
         True, "For auto: --nokeep_rows gives a model that holds no training row."
     )
-    seed: int = flag(0, "One seed gives one result.")
+    seed: int = flag(0, "On a CPU, one seed gives one result.")
 
     def __post_init__(self) -> None:
         check_positive("--effort", self.effort)
@@ -78,6 +78,9 @@ class Fit(_Learning):
     method: str = flag("auto", f"One of {', '.join(methods.NAMES)}.")
     checkpoint_dir: str | None = flag(None, "A folder for progress; the same command resumes.")
     censored: str | None = flag(None, _CENSORED)
+    stream: bool = flag(
+        False, "Read Parquet in batches, for a table past memory; a folder always is."
+    )
     verbose: bool = flag(False, "Also print what the method chose, such as its parts' weights.")
 
     def __post_init__(self) -> None:
@@ -86,6 +89,15 @@ class Fit(_Learning):
         if not self.keep_rows and self.method != "auto":
             raise ValueError("--nokeep_rows applies only to --method=auto")
         _check_output(self.out, self.table)
+        if self.is_streamed:
+            for name in ("censored", *(name for name in self.reading() if name != "missing")):
+                if getattr(self, name) not in (None, 0) or getattr(self, name) is False:
+                    raise ValueError(f"--{name} does not apply to streamed Parquet files")
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether the table is read in batches."""
+        return self.stream or Path(self.table).is_dir()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

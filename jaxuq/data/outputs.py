@@ -27,6 +27,7 @@ class OutputPlan:
       rest: the support of the other rows, which the method learns.
       warp: from the scale that the method sees to the target's; None if they are the same.
       latent: the targets on that scale, [n]; NaN for a missing one or a hurdle.
+      grid: the discrete values that are spread out before the warp, if any.
     """
 
     support: Support
@@ -34,6 +35,12 @@ class OutputPlan:
     rest: Support
     warp: Table | None
     latent: np.ndarray
+    grid: Grid | None = None
+
+    def latent_of(self, y: np.ndarray) -> np.ndarray:
+        """`latent` for further targets [n]."""
+        spread = _spread(y, self.hurdles, self.grid)
+        return np.asarray(self.warp.inverse(spread)) if self.warp else spread
 
 
 def grid_of(support: Support) -> Grid | None:
@@ -65,9 +72,10 @@ def plan(
         hurdles = hurdles[:-1]
         rows = known[~np.isin(y[known], hurdles)]
     rest = _without(support, hurdles, y[rows])
-    latent, low, high = np.where(np.isin(y, hurdles), np.nan, y), rest.low, rest.high
-    if grid := grid_of(rest):
-        latent, low, high = _dequantized(latent, grid), low - 1, high + 1
+    grid, low, high = grid_of(rest), rest.low, rest.high
+    latent = _spread(y, hurdles, grid)
+    if grid:
+        low, high = low - 1, high + 1
     elif hurdles:
         low, high = support.low, support.high
     sample = rows[evenly_spaced(len(rows), pilot.MOST_ROWS)]
@@ -76,7 +84,12 @@ def plan(
         candidates, latent[sample], functools.cache(lambda: pilot.Pilot(inputs(sample)))
     )
     latent = np.asarray(warp.inverse(latent)) if warp else latent
-    return OutputPlan(support, hurdles, rest, warp, latent)
+    return OutputPlan(support, hurdles, rest, warp, latent, grid)
+
+
+def _spread(y: np.ndarray, hurdles: tuple[float, ...], grid: Grid | None) -> np.ndarray:
+    others = np.where(np.isin(y, hurdles), np.nan, y)
+    return _dequantized(others, grid) if grid else others
 
 
 def _is_censoring(
@@ -122,7 +135,7 @@ def _dequantized(y: np.ndarray, grid: Grid) -> np.ndarray:
     values stay as they are, since the spreading adds noise.
     """
     counts = np.unique(y[~np.isnan(y)], return_counts=True)[1]
-    if counts.max() < _SPIKE_SHARE * counts.sum():
+    if counts.max(initial=0) < _SPIKE_SHARE * counts.sum():
         return y
     below, above = y - grid.edge_below(y), grid.edge_above(y) - y
     half_width = np.minimum(below, above)

@@ -10,6 +10,7 @@ import numpy as np
 from jax._src import xla_bridge
 from jax.experimental import multihost_utils
 
+from jaxuq.arrays import floor_power_of_two
 from jaxuq.errors import check_choice
 
 PLATFORMS = ("cpu", "gpu", "tpu")
@@ -102,6 +103,16 @@ def agree_on(number: float) -> float:
         return number
     words = np.array([number], np.float64).view(np.int32)  # Devices may lack float64.
     return float(np.asarray(multihost_utils.broadcast_one_to_all(words)).view(np.float64)[0])
+
+
+def gather(data: bytes) -> list[bytes]:
+    """Each process's bytes, on every process."""
+    if jax.process_count() == 1:
+        return [data]
+    sizes = multihost_utils.process_allgather(np.int32(len(data)))
+    room = 2 * floor_power_of_two(max(1, int(sizes.max())))  # Each size is a program.
+    rows = multihost_utils.process_allgather(np.frombuffer(data.ljust(room), np.uint8))
+    return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
 
 
 def is_accelerator() -> bool:

@@ -36,7 +36,7 @@ class Program(NamedTuple):
 
 
 def map_rows(program: Callable[[PyTree, Any], T], state: PyTree, x: PyTree, passes: int = 1) -> T:
-    """Runs a jitted `program(state, rows)` on a tree of host rows, and returns host arrays [n, ...].
+    """Runs a jitted `program(state, rows)` on a tree of host rows, for host arrays [n, ...].
 
     Blocks go to all cores, or are split over this process's devices. `passes` is how often the
     program runs each row through a network, which shrinks the largest block.

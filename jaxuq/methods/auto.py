@@ -77,6 +77,10 @@ class Auto(PoolMethod):
         Training(precision=self.precision)
 
     @property
+    def reads_windows(self) -> bool:
+        return True
+
+    @property
     def is_one_program(self) -> bool:
         return True
 
@@ -157,4 +161,4 @@ class Auto(PoolMethod):
     def cross_fit(self, task: Task) -> Fit[Pool]:
         # Where the folds' networks cannot be pooled, two members stand in for that ensemble.
         least_members = 1 if task.folds_cover_rows else 2
-        return self.stack(len(task.y), task.x[:1].dense.size, least_members).cross_fit(task)
+        return self.stack(task.all_rows, task.x[:1].dense.size, least_members).cross_fit(task)

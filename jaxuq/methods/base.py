@@ -24,6 +24,7 @@ from jaxuq.likelihoods.base import OwnSupport
 from jaxuq.packing import TreeLayout
 from jaxuq.records import record, static
 from jaxuq.settings import Settings, check_settings
+from jaxuq.training.feed import Windows
 
 State = TypeVar("State")
 Details = dict[str, Any]  # Plain values, as JSON holds them.
@@ -71,6 +72,7 @@ class Task:
       calibrate: whether the method may correct its own uncertainty on the folds.
       runtime: where and how to run.
       guidance: for networks.
+      windows: the rest of a stream, of which x is a sample; only networks read them.
     """
 
     x: PyTree
@@ -82,6 +84,12 @@ class Task:
     calibrate: bool = True
     runtime: Runtime = dataclasses.field(default_factory=Runtime)
     guidance: Guidance = dataclasses.field(default_factory=Guidance)
+    windows: Windows | None = None
+
+    @property
+    def all_rows(self) -> int:
+        """About how many there are, with those of the windows."""
+        return len(self.y) + (sum(self.windows.sizes) if self.windows else 0)
 
     @property
     def held(self) -> np.ndarray:
@@ -115,7 +123,9 @@ class Task:
         return HeldOut(joined[known][:, None], y[known][:, None], weight[known[0]])
 
     def replace(self, **fields: Any) -> "Task":
-        """A copy with some fields changed."""
+        """A copy with some fields changed; other rows or another encoding end the windows."""
+        if {"x", "y"} & set(fields):
+            fields.setdefault("windows", None)
         return dataclasses.replace(self, **fields)
 
 
@@ -249,6 +259,11 @@ class Method(Settings, abc.ABC, Generic[State]):
     def is_network(self) -> bool:
         """Whether it is one kind of network, which can take `init=`, a sweep or a dense target."""
         return False
+
+    @property
+    def reads_windows(self) -> bool:
+        """Whether it learns from a stream's rows beyond those in memory."""
+        return self.is_network
 
     @property
     def is_one_program(self) -> bool:

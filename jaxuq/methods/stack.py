@@ -155,6 +155,10 @@ class Stack(PoolMethod):
     def recalls_matches(self) -> bool:
         return any(part.recalls_matches for _, part in self.parts)
 
+    @property
+    def reads_windows(self) -> bool:
+        return any(part.reads_windows for _, part in self.parts)
+
     def announce(self) -> None:
         for _, part in self.parts:
             part.announce()
@@ -206,6 +210,7 @@ def _stages(name: str, part: Part, task: Task) -> Iterator[Fit[Any]]:
         x=part.encode(task.x),
         seed=(*task.seed, zlib.crc32(name.encode())),
         runtime=task.runtime.within(name),
+        windows=task.windows and task.windows.encoded(part.encode),
     )
     if not part.pools_folds:
         return part.stages(own.replace(y=without_outliers(task.y, _OUTLIER_REACH)))

@@ -80,10 +80,13 @@ def train_block(
     name = None if len(outputs) == len(plans) else f"output {outputs[0]}"
     is_shaped = any(plan.warp or plan.hurdles for plan in own)
     least_folds = _fold_count(_SHAPED_ROWS, len(rows)) if is_shaped else 0
-    mains = learner.learn(method, rows, target.apply(latent), name, least_folds)
-    y = data.y[:, outputs[0]]
+
+    def scaled(y: np.ndarray) -> np.ndarray:
+        return target.apply(np.column_stack([plans[i].latent_of(y[:, i]) for i in outputs]))
+
+    mains = learner.learn(method, rows, target.apply(latent), scaled, name, least_folds)
     by_hurdle = [
-        _train_classifiers(learner, method, y, own[0].hurdles[: number + 1], outputs[0])
+        _train_classifiers(learner, method, own[0].hurdles[: number + 1], outputs[0])
         for number in range(len(own[0].hurdles))
     ]
     trained = []
@@ -129,17 +132,23 @@ def _with_reach(block: Block, learner: Learner, is_discrete: bool) -> Block:
 
 
 def _train_classifiers(
-    learner: Learner, method: Method[Any], y: np.ndarray, values: tuple[float, ...], output: int
+    learner: Learner, method: Method[Any], values: tuple[float, ...], output: int
 ) -> list[list[Learned]]:
     """Each classifier's fits, by seed, of whether y is the last value, if no earlier one."""
-    rows = np.flatnonzero(~np.isnan(y) & ~np.isin(y, values[:-1]))
-    hits = (y[rows, None] == values[-1]).astype(float)
+
+    def hits_of(y: np.ndarray) -> np.ndarray:
+        own = y[:, [output]]
+        return np.where(np.isnan(own) | np.isin(own, values[:-1]), np.nan, own == values[-1])
+
+    rows = np.flatnonzero(~np.isnan(hits := hits_of(learner.data.y)))
     classifiers = method.classifiers()
     if learner.features[:1].dense.size <= _LINEAR_INPUTS and Linear() not in classifiers:
         classifiers.insert(0, Linear())
     folds = _fold_count(_HURDLE_ROWS, len(rows))
     return [
-        learner.learn(each, rows, hits, f"output {output} at {values[-1]} {n}", folds, True)
+        learner.learn(
+            each, rows, hits[rows], hits_of, f"output {output} at {values[-1]} {n}", folds, True
+        )
         for n, each in enumerate(classifiers)
     ]
 

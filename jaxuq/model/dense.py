@@ -34,7 +34,8 @@ def train_block(
     known = field[: learner.data.training_rows]
     target = TargetScaling.fit(known[~np.isnan(known)][:, None], scale_target)
     trained = []
-    for main in learner.learn(method, np.arange(len(field)), target.apply(field), None):
+    rows = np.arange(len(field))
+    for main in learner.learn(method, rows, target.apply(field), target.apply, None):
         held_out = main.held_out() if learner.calibrate else None
         correction = calibration.fit(held_out) if held_out else None
         trained.append(

@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import importlib
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import numpy as np
@@ -24,16 +26,19 @@ from jaxuq.execution import blas, checkpoints, memory
 from jaxuq.execution.runtime import Runtime
 from jaxuq.files import PathLike
 from jaxuq.methods.base import Guidance, Method
-from jaxuq.model import assembly, dense, starting, summarizing, sweeps
+from jaxuq.model import assembly, dense, starting, streaming, summarizing, sweeps
 from jaxuq.model.learning import Learner
 from jaxuq.model.model import Model
+
+if TYPE_CHECKING:
+    from jaxuq.data.streams import Stream
 
 _LARGE_TABLE = 1 << 20  # Cells, after which freed memory is worth handing back.
 
 
 def fit(
     x: Inputs,
-    y: Inputs,
+    y: Inputs = None,
     method: str | Method[Any] = "auto",
     *,
     seed: int = 0,
@@ -55,7 +60,8 @@ def fit(
 
     Args:
       x: numbers [n, ...], or a pandas, Polars or Arrow frame of numbers, flags, labels and dates.
-        NaN is missing. A network of your own also takes a dict or tuple of arrays.
+        NaN is missing. A network of your own also takes a dict or tuple of arrays. A `Stream`, or
+        the path of Parquet files, is read without being held in memory.
       y: [n] or [n, outputs], matched to `x` by position; or names of the DataFrame's columns.
         Each output learns from the rows that have it. A network of your own also takes a dense
         target [n, H, W, ...], with NaN for a gap. `Censored(lower, upper)` gives bounds [n].
@@ -85,7 +91,7 @@ def fit(
 
 def fit_seeds(
     x: Inputs,
-    y: Inputs,
+    y: Inputs = None,
     method: str | Method[Any] = "auto",
     *,
     seeds: Iterable[int],
@@ -110,6 +116,13 @@ def fit_seeds(
     "reg_weight". There is then a model for each seed and combination, in that order, which shows
     its values in `details`.
     """
+    if (stream := _as_stream(x)) is not None:
+        options = {name: value for name, value in locals().items() if name != "stream"}
+        with streaming.sampled(stream, methods.get(method), options) as rows:
+            return fit_seeds(**options | rows)
+    x, spool = (x.x, x.spool) if isinstance(x, streaming.Sample) else (x, None)
+    if y is None:
+        raise TypeError("fit needs y: the targets, or the names of their columns")
     method, seeds = methods.get(method), list(seeds)
     check_count("the number of seeds", len(seeds))
     for seed in seeds:
@@ -138,6 +151,8 @@ def fit_seeds(
         x, standardize = tree.pack(x), False
         validation = validation and (tree.pack(validation[0]), validation[1])
     if dense.is_dense(y) and method.is_network:
+        if spool:
+            raise ValueError("a dense target cannot be streamed")
         if support not in (None, "real"):
             raise ValueError("a dense target takes no support; give the method a likelihood for it")
         field = np.concatenate([y, validation[1]] if validation else [y], dtype=float)
@@ -154,6 +169,8 @@ def fit_seeds(
         columns=earlier.columns if earlier else None,
     )
     data, table = Dataset.read(x, y, handling)
+    if spool:
+        data = dataclasses.replace(data, counted_rows=spool.rows)
     if bounds:
         bounds = bounds[0][data.positions], bounds[1][data.positions]
         _censoring().check_leak(table, data, bounds[0] < bounds[1])
@@ -196,6 +213,7 @@ def fit_seeds(
             settings = {
                 "method": repr(method),
                 "seeds": seeds,
+                "streamed rows": spool and spool.rows,
                 "sweep": settings_by_fit,
                 "init": start and checkpoints.digest(jax.tree.leaves(start.variables)),
                 "support": repr(supports),
@@ -207,7 +225,9 @@ def fit_seeds(
             Guidance(tree.layout if tree else None, start, callback, own) for own in settings_by_fit
         ]
         each_seed = [seed for seed in seeds for _ in settings_by_fit]
-        learner = Learner(data, features, each_seed, calibrate, runtime, guidance * len(seeds))
+        remainder = spool and streaming.Remainder(spool, (y, sample_weight), schema, data, plans)
+        guidance *= len(seeds)
+        learner = Learner(data, features, each_seed, calibrate, runtime, guidance, remainder)
         if field is None:
             by_block = [
                 assembly.train_block(learner, method, group, plans, scale_target)
@@ -215,6 +235,9 @@ def fit_seeds(
             ]
         else:
             by_block = [dense.train_block(learner, method, field[data.positions], scale_target)]
+        if remainder:
+            warn(remainder.notes())
+            data.notes.extend(remainder.notes())
         models = [
             summarizing.model(learner, schema, plans, blocks)
             for blocks in zip(*by_block, strict=True)
@@ -222,6 +245,18 @@ def fit_seeds(
     if features.numbers.size > _LARGE_TABLE:
         memory.release()
     return models
+
+
+def _as_stream(x: Inputs) -> "Stream | None":
+    """A `Stream` as it is, or one for a path or an Arrow dataset."""
+    dataset = getattr(sys.modules.get("pyarrow.dataset"), "Dataset", ())
+    if isinstance(x, (str, os.PathLike, dataset)):
+        from jaxuq.data.streams import Stream  # It loads Arrow and pandas, which arrays do without.
+
+        return Stream(x)
+    return (
+        x if isinstance(x, getattr(sys.modules.get("jaxuq.data.streams"), "Stream", ())) else None
+    )
 
 
 def _censoring() -> ModuleType:

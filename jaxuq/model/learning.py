@@ -13,6 +13,7 @@ from jaxuq.data.folds import Fold
 from jaxuq.distributions import Predictive
 from jaxuq.execution.runtime import Runtime
 from jaxuq.methods.base import Fit, Fitted, Guidance, Method, Task
+from jaxuq.model.streaming import Remainder, Targets
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,20 +84,22 @@ class Learner:
     calibrate: bool
     runtime: Runtime
     guidance: list[Guidance]  # For each seed.
+    remainder: Remainder | None = None
 
     def learn(
         self,
         method: Method[Any],
         rows: np.ndarray,
         y: np.ndarray,
+        targets: Targets,
         name: str | None,
         least_folds: int = 0,
         pool_folds: bool = False,
     ) -> list[Learned]:
         """Fits each seed to these rows and their targets [rows, outputs].
 
-        `name` sets this fit's checkpoints apart. With `pool_folds`, a method that can do without
-        a final fit does.
+        `targets` gives the same for the rest of a stream, and `name` sets this fit's checkpoints
+        apart. With `pool_folds`, a method that can do without a final fit does.
         """
         data, is_whole = self.data, len(rows) == len(self.data.y)
         weight = data.weight[rows]
@@ -106,6 +109,8 @@ class Learner:
             weight / weight.mean(),
             calibrate=self.calibrate,
             runtime=self.runtime.within(name) if name else self.runtime,
+            windows=self.remainder
+            and self.remainder.windows(targets, len(rows)).encoded(method.encode),
         )
         training_rows = int((rows < data.training_rows).sum())
         count = max(least_folds, method.fold_count(training_rows, self.calibrate))

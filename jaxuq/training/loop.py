@@ -3,36 +3,25 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxuq.arrays import PyTree, floor_power_of_two, lenient_promotion, padded
+from jaxuq.arrays import PyTree, lenient_promotion, padded
 from jaxuq.errors import DivergenceError
 from jaxuq.execution import checkpoints, devices
 from jaxuq.execution.contexts import Contexts
 from jaxuq.execution.layout import Layout
 from jaxuq.execution.runtime import Runtime
 from jaxuq.training import compiling, step
-from jaxuq.training.batches import Batches
+from jaxuq.training.feed import Feed, Run, Windows
 from jaxuq.training.step import Batch, Objective
 
 _CHUNK_FLOPS = 2e10  # A fraction of a second on a CPU, so that progress and Ctrl-C stay live.
 _CHUNK_ROWS = 1 << 19
 _ACCELERATOR_SPEED = 100
-_PADDED_ROWS = 1 << 15
-_LEAST_ROOM, _SMALL_ROW_CELLS = 1 << 12, 256
+_BRIEF_ROWS = 4_000  # On fewer, the default optimiser trains for about as long as it compiles.
 _BLOWN_UP = 1e4  # A loss this many times its start has diverged, though it is still finite.
-
-
-class Run(NamedTuple):
-    """One network to train: its seed, its rows, a swept setting, and a factor on its rates."""
-
-    seed: tuple[int, ...]
-    rows: np.ndarray
-    setting: float = 0.0
-    rate: float = 1.0
 
 
 class Trainer:
@@ -40,6 +29,7 @@ class Trainer:
 
     Args:
       start: host arrays [runs, ...] like those of `variables`; None runs the objective's own start.
+      windows: further rows, for all runs.
 
     Attributes:
       records: the means of the recorded values, [runs, steps, values].
@@ -54,12 +44,13 @@ class Trainer:
         mask_fill: bool,
         runtime: Runtime,
         start: dict[str, PyTree] | None = None,
+        windows: Windows | None = None,
     ) -> None:
         devices.check_not_forked()
         self._runtime, self._objective = runtime, objective
-        self._batches = [Batches(run.rows, batch_size, run.seed, mask_fill) for run in runs]
-        is_brief = objective.training.uses_soap and len(data.y) < _LEAST_ROOM
-        data = Batch(*(padded(array, _room_for(data)) for array in data))
+        self._feed = Feed(data, runs, batch_size, mask_fill, windows)
+        is_brief = objective.training.uses_soap and len(data.y) < _BRIEF_ROWS and not windows
+        data = self._feed.table
         shapes = Batch(*(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in data))
         contexts = Contexts.current()
         state = compiling.state_shapes(objective, shapes, contexts)
@@ -77,7 +68,7 @@ class Trainer:
         seeds = np.array([np.random.SeedSequence(run.seed).generate_state(2) for run in runs])
         settings = np.array([(run.setting, run.rate) for run in runs], np.float32)
         self._fixed = [layout.put((seeds[g], settings[g]), "runs") for g in layout.groups()]
-        self._data = layout.put(data)
+        self._placed = (data, layout.put(data))
         if runtime.folder is not None:
             digest = compiling.fingerprint(objective, batch_size, shapes)
             checkpoints.claim(
@@ -125,7 +116,8 @@ class Trainer:
             report(latest[0] - first)
         chunks, done = [self.records], self.records.shape[1]
         while done < last:
-            stop = min([done + self._shape.steps, *(pause for pause in pauses if pause > done)])
+            longest = int(min(self._shape.steps, self._feed.steps_left(done)))
+            stop = min([done + longest, *(pause for pause in pauses if pause > done)])
             chunks.append(self._chunk(done, rates[done - first : stop - first]))
             _check_finite(chunks[-1], done)
             done += chunks[-1].shape[1]
@@ -155,16 +147,18 @@ class Trainer:
     def _chunk(self, first: int, rates: np.ndarray) -> np.ndarray:
         layout, count = self._layout, len(rates)
         shared = layout.put((padded(rates, self._shape.steps), np.array([first, count], np.int32)))
-        groups = layout.groups()
+        groups, (data, batches_of) = layout.groups(), self._feed.take(first, count)
+        if data is not self._placed[0]:
+            self._placed = (data, layout.put(data))
 
         def run(index: int) -> jax.Array:
             self._runtime.check_interrupt()
             rows = np.zeros((layout.width, self._shape.steps, self._shape.batch_size), np.int32)
             for lane, number in enumerate(groups[index]):
-                rows[lane, :count] = self._batches[number].take(first, count)
+                rows[lane, :count] = batches_of(number)
             placed = layout.put(rows, "runs", None, "batch")
             self._carries[index], records = self._advance(
-                self._carries[index], *self._fixed[index], placed, self._data, *shared
+                self._carries[index], *self._fixed[index], placed, self._placed[1], *shared
             )
             return jax.block_until_ready(records)
 
@@ -179,15 +173,6 @@ class Trainer:
             )
             for group in self._layout.groups()
         ]
-
-
-def _room_for(data: Batch) -> int:
-    """Rows are padded, so that tables of about one size share a program."""
-    rows = len(data.y)
-    if rows > _PADDED_ROWS:
-        return rows
-    is_small = data.x[0].size + data.y[0].size <= _SMALL_ROW_CELLS
-    return max(2 * floor_power_of_two(rows), _LEAST_ROOM * is_small)
 
 
 def _start_optimizer(objective: Objective, params: PyTree) -> PyTree:

@@ -41,7 +41,7 @@ def agrees_in_float32(moments: RowWise, points: np.ndarray, noise: float) -> boo
 
 
 def _in_float64(function: RowWise, forward_mode: bool, on_host: bool) -> RowWise:
-    """JAX may batch or differentiate after the float64 context has closed, so both get their own."""
+    """JAX may batch or differentiate once the float64 context has closed, so each has its own."""
 
     @jax.custom_batching.custom_vmap
     def run(x: jax.Array) -> jax.Array:

@@ -17,7 +17,7 @@ from jaxuq.methods.neural.objective import Objective
 from jaxuq.networks import MLP
 from jaxuq.networks.base import init_layer
 from jaxuq.networks.mlp import EMBEDDING, init_embedding
-from jaxuq.training.loop import Run
+from jaxuq.training.feed import Run
 
 _INPUT_STEP, _EMBEDDED_STEP = 16, 8  # An input with an embedding costs five times as much.
 _PADDED_ROWS = 2_000  # With more, the padding costs more than the compiling that it saves.

@@ -18,7 +18,8 @@ from jaxuq.methods.neural.members import Members
 from jaxuq.methods.neural.objective import Objective
 from jaxuq.methods.neural.padding import PaddedMLP
 from jaxuq.training import Training
-from jaxuq.training.loop import Run, Trainer
+from jaxuq.training.feed import Run
+from jaxuq.training.loop import Trainer
 from jaxuq.training.step import Batch
 
 # Short cycles score erratically, so training goes on at least this long.
@@ -64,6 +65,7 @@ def train_and_select(plan: Plan, tasks: Sequence[Task]) -> Iterator[list[Fit[Mem
         mask_fill=recipe.epochs is not None or recipe.batch_size is not None,
         runtime=task.runtime,
         start=mlp.pad(mlp.start(runs)) if mlp else None,
+        windows=task.windows.encoded(mlp.rows) if task.windows and mlp else task.windows,
     )
 
     def trained() -> PyTree:
@@ -100,7 +102,7 @@ def train_and_select(plan: Plan, tasks: Sequence[Task]) -> Iterator[list[Fit[Mem
 
 def _epoch_rows(task: Task) -> int:
     """The rows of one epoch: all, but for a validation set that nothing trains on."""
-    return len(task.y) - (len(task.folds[0].hidden) if _is_validated(task) else 0)
+    return task.all_rows - (len(task.folds[0].hidden) if _is_validated(task) else 0)
 
 
 def _is_validated(task: Task) -> bool:

@@ -15,7 +15,8 @@ from jaxuq.methods.base import Fit, Task
 from jaxuq.methods.neural.inference import Member, SingleFit
 from jaxuq.methods.neural.members import Architecture, Members
 from jaxuq.training import Training
-from jaxuq.training.loop import Run, Trainer
+from jaxuq.training.feed import Run
+from jaxuq.training.loop import Trainer
 from jaxuq.training.step import Batch, BatchLoss, Carry
 
 
@@ -39,13 +40,11 @@ class Trained(NamedTuple):
         task = self.task
         batch_size = self.recipe.rows_per_batch(min(len(run.rows) for run in self.runs))
         data = Batch(task.x, task.y.reshape(len(task.y), -1), task.weight)
-        trainer = Trainer(
-            objective, data, self.runs, batch_size, False, task.runtime.within("more")
-        )
         rows = np.array([task.weight[run.rows].sum() for run in self.runs], np.float32)
         rest = {name: value for name, value in self.arrays.items() if name != "params"}
-        trainer.restart({"params": params, "buffers": {"member": rest, "rows": rows}})
-        return trainer
+        start = {"params": params, "buffers": {"member": rest, "rows": rows}}
+        runtime = task.runtime.within("more")
+        return Trainer(objective, data, self.runs, batch_size, False, runtime, start)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
