@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "?", ".", "-", "--", "–", "—"}
-_NO_NUMBER = _NO_VALUE | {"---", "none", "missing", "n.a.", "n.a", "\\n"}
+NO_NUMBER = _NO_VALUE | {"---", "none", "missing", "n.a.", "n.a", "\\n"}
+_DECISIVE_VOTES = 20  # A decimal mark that leads by this many cells needs no further ones.
 FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 # A sign, a currency, a percent sign, and an accountant's brackets.
 _DECORATION = re.compile(r"^([-+(]?)\s?[$€£¥₹]?\s?(.*?)\s?[$€£¥₹]?\s?(%?)(\)?)$", re.DOTALL)
@@ -73,7 +74,7 @@ def split_unit(cell: object) -> tuple[str, str | None]:
 
 def is_missing(cell: object) -> bool:
     """Whether this stands for no number."""
-    return _tidy(cell).casefold() in _NO_NUMBER
+    return _tidy(cell).casefold() in NO_NUMBER
 
 
 def depends_on_mark(cell: object) -> bool:
@@ -89,7 +90,7 @@ def number(cell: object, decimal: str = ".") -> float | None:
     if isinstance(cell, int | float | np.number):
         return float(cell)
     text = _tidy(cell).replace("−", "-")
-    if text.casefold() in _NO_NUMBER:
+    if text.casefold() in NO_NUMBER:
         return np.nan
     unstarred = text.rstrip("*")  # A star points to a footnote.
     sign, digits, percent, closed = _DECORATION.findall(unstarred)[0]
@@ -108,6 +109,8 @@ def decimal_mark(cells: Iterable[object]) -> str | None:
             if (point is None) != (comma is None):
                 votes["," if point is None else "."] += 1
             in_doubt |= point is not None and "," in cell
+            if abs(votes["."] - votes[","]) >= _DECISIVE_VOTES:
+                break
     return max(votes, key=votes.__getitem__) if any(votes.values()) else "?" if in_doubt else None
 
 
@@ -140,6 +143,8 @@ def without(column: pd.Series, marks: Sequence[str], decimal: str | None = None)
     if not marks:
         return column
     values = {value for value in map(number, marks) if value is not None}
+    if column.dtype.kind == "f" and column.dtype.itemsize == 8:
+        return column.mask(column.isin(values))
     codes, distinct = _factorize(column)
     mark = decimal if decimal in _GRAMMARS else "."
     is_mark = [_tidy(cell) in marks or number(cell, mark) in values for cell in distinct]
@@ -176,7 +181,7 @@ def holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype):
         return True
     sample = [_tidy(cell) for cell in column.dropna().head(200)]
-    looks = [bool(_DATE.search(text[:40])) for text in sample if text.casefold() not in _NO_NUMBER]
+    looks = [bool(_DATE.search(text[:40])) for text in sample if text.casefold() not in NO_NUMBER]
     return sum(looks) > len(looks) / 2 and np.median([len(text) for text in sample]) < 45
 
 
@@ -215,7 +220,7 @@ def days(column: pd.Series, day_first: bool | None = None) -> np.ndarray:
     codes, distinct = _factorize(column)
     text = pd.Series([*map(_tidy, distinct), ""], dtype=object)
     parsed = _since_1970(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
-    rest = np.isnan(parsed) & ~text.str.casefold().isin(_NO_NUMBER).to_numpy()
+    rest = np.isnan(parsed) & ~text.str.casefold().isin(NO_NUMBER).to_numpy()
     if rest.any():
         day_first = day_comes_first(column, day_first)
         dated = rest & np.array([bool(_DATE.search(cell)) for cell in text])
@@ -232,7 +237,8 @@ def days(column: pd.Series, day_first: bool | None = None) -> np.ndarray:
 
 def moments(column: pd.Series, day_first: bool | None) -> pd.Series:
     """`days` as a column of timestamps, to the millisecond."""
-    parsed = pd.to_datetime(np.round(days(column, day_first) * 86_400_000), unit="ms")
+    # Through NumPy, since pandas 2.2 can overflow on floats with gaps.
+    parsed = np.round(days(column, day_first) * 86_400_000).astype("datetime64[ms]")
     return pd.Series(parsed, column.index, name=column.name)
 
 

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from jaxuq.methods.neural.swag import SWAG, WeightAveraging
     from jaxuq.methods.neural.variational import MeanField, Variational
     from jaxuq.methods.neural.watching import Progress
+    from jaxuq.methods.principal import Principal
     from jaxuq.methods.ranked import Ranked
     from jaxuq.methods.regressor import Regressor
     from jaxuq.methods.stack import Stack
@@ -74,6 +75,7 @@ _CLASSES_BY_FILE = {
     "neural.swag": ["SWAG", "WeightAveraging"],
     "neural.variational": ["MeanField", "Variational"],
     "neural.watching": ["Progress"],
+    "principal": ["Principal"],
     "ranked": ["Ranked"],
     "regressor": ["Regressor"],
     "stack": ["Stack"],
@@ -132,6 +134,7 @@ __all__ = [
     "Neighbors",
     "Neural",
     "Point",
+    "Principal",
     "Progress",
     "Quantiles",
     "Ranked",

@@ -14,6 +14,7 @@ from jaxuq.methods.kernel.two_scale import TwoScaleGP
 from jaxuq.methods.linear import Linear
 from jaxuq.methods.neural.neighbors import Neighbors
 from jaxuq.methods.neural.presets import StudentT
+from jaxuq.methods.principal import Principal
 from jaxuq.methods.ranked import Ranked
 from jaxuq.methods.stack import Part, Pool, PoolMethod, Stack
 from jaxuq.networks import ACTIVATIONS, MLP
@@ -44,6 +45,8 @@ class Settings(NamedTuple):
     least_held_rows: int = 3_000  # Folds are added until about this many rows are held out.
     periodic_inputs: int = 150  # More inputs get no periodic embedding.
     linear_inputs: int = 3_000
+    wide_inputs_per_row: int = 2  # With more, and over `distance_inputs`, a table is wide.
+    components: int = 16  # The principal ones, which are all that a wide table's networks see.
     linear_logit: float = 1.5  # On few rows, its held-out score is the least inflated by tuning.
     soft_clip: float = 3.0
     # On few rows a bounded activation generalises better than decay alone.
@@ -97,6 +100,8 @@ class Auto(PoolMethod):
         if rows < 2:
             return Stack({"linear": Linear()})
         few = rows < SETTINGS.few_rows
+        if few and inputs > max(SETTINGS.distance_inputs, SETTINGS.wide_inputs_per_row * rows):
+            return self._wide_stack(rows, least_members)
         steps = math.ceil(Training.usual_steps(rows) * self.effort**0.5)
         members = max(least_members, round(self.effort**0.5) if few else 1)
 
@@ -124,16 +129,29 @@ class Auto(PoolMethod):
             return Stack(parts)
         return Stack(parts | {"linear": Linear()}, {"linear": SETTINGS.linear_logit})
 
+    def _wide_stack(self, rows: int, least_members: int) -> Stack:
+        """Networks would learn the noise of so many inputs; a GP and a line can take them all."""
+        narrow = self.stack(rows, SETTINGS.components, least_members)
+        leading = {name: part for name, part in narrow.parts if name.endswith("network")}
+        whole: dict[str, Part] = {"linear": Linear()}
+        if self.keep_rows:
+            leading["gp"] = process = TwoScaleGP(steps=self._gp_steps())
+            whole["gp"] = Ranked(Principal(process))
+        whole["principal components"] = Principal(Stack(leading), SETTINGS.components)
+        return Stack(whole, {"linear": SETTINGS.linear_logit})
+
+    def _gp_steps(self) -> int:
+        return math.ceil(TwoScaleGP.steps * self.effort**0.5)
+
     def _parts_with_rows(self, rows: int, inputs: int) -> dict[str, Part]:
         parts: dict[str, Part] = {}
         is_narrow, (fewest, most) = inputs <= SETTINGS.distance_inputs, SETTINGS.neighbor_rows
-        longer = self.effort**0.5
         if is_narrow and fewest <= rows <= most:
             usual = Neighbors().training
-            steps = math.ceil((usual.max_steps or 0) * longer)
+            steps = math.ceil((usual.max_steps or 0) * self.effort**0.5)
             parts["neighbors"] = Neighbors(training=dataclasses.replace(usual, max_steps=steps))
             parts["forest"] = self._forest()
-        steps = math.ceil(TwoScaleGP.steps * longer)
+        steps = self._gp_steps()
         exact_rows = SETTINGS.exact_rows * max(1, self.effort) if is_narrow else SETTINGS.few_rows
         if rows <= min(exact_rows, SETTINGS.most_exact_rows):
             parts["gp"] = Ranked(TwoScaleGP(steps=steps))

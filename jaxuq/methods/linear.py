@@ -90,8 +90,10 @@ class _Sums:
     def __init__(self, task: Task) -> None:
         self._x, self._y, self._weight = np.asarray(flat_rows(task.x)), task.y, task.weight
         rows, inputs = self._x.shape
-        if inputs > _MOST_INPUTS:
-            raise TooLargeError(f"linear takes up to {_MOST_INPUTS:,} inputs; got {inputs:,}")
+        if min(rows, inputs) > _MOST_INPUTS:
+            raise TooLargeError(
+                f"on this many rows, linear takes up to {_MOST_INPUTS:,} inputs; got {inputs:,}"
+            )
         self._x_origin, self._y_origin = self._x.mean(0), task.y.mean(0)
         # With more inputs than rows, the rows' span is a smaller space that loses nothing.
         self._span = np.linalg.qr((self._x - self._x_origin).T)[0] if inputs > rows else None

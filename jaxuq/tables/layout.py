@@ -64,13 +64,12 @@ def find_head(sample: list[Record], header: bool | None, spaced: bool, note: Not
         start += 1
     if named and _has_row_names(head[start:], width, spaced):
         top, width = ["", *top], width + 1
-    names: list[str | None] = []
+    names, numbers = list[str | None](), map(str, itertools.count(1))
     body = [record for record in head[start:] if len(record) > 1 or width == 1]
     for i in range(width):
         given = top[i].strip() if named else ""
         used = any(i < len(record) and record[i].strip() for record in body)
-        number = str(sum(name is not None for name in names) + 1)
-        names.append(given or (None if not used else f"Unnamed: {i}" if named else number))
+        names.append(given or (None if not used else f"Unnamed: {i}" if named else next(numbers)))
     return Head(names, start)
 
 

@@ -1,4 +1,4 @@
-"""Reads a file's table in blocks, and gives its columns their types."""
+"""Reads a file's table in blocks, and settles its decimal marks."""
 
 import contextlib
 import itertools
@@ -10,20 +10,17 @@ from typing import NamedTuple, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from jaxuq.data import cells
 from jaxuq.data.conventions import Conventions
 from jaxuq.errors import DataWarning, check_choice, check_count
 from jaxuq.files import PathLike
-from jaxuq.tables import layout, records, sources, typed_files
+from jaxuq.tables import layout, parsing, records, sources, typed_files
 
 _BLOCK_CELLS = 1 << 19
 _SAMPLED_CELLS = 300
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _TWO_READINGS = re.compile(r"\D{0,3}[1-9]\d{0,2}([.,])\d{3}(?![\d.,])")
-_EXACT_INTEGERS = 2.0**53
 
 
 class Options(TypedDict, total=False):
@@ -89,7 +86,8 @@ def blocks(path: PathLike, **options: Unpack[Options]) -> Generator[Block, None,
     with sources.plain_file(path) as plain:
         if kind := typed_files.kind_of(plain):
             for frame in typed_files.frames(plain, kind, str(path), _BLOCK_CELLS):
-                columns = (_dated(cells.without(c, missing), dates) for _, c in frame.items())
+                kept = (cells.without(column, missing) for _, column in frame.items())
+                columns = (parsing.dated(column, conventions.day_first) for column in kept)
                 yield Block(frame, conventions.attach(pd.concat(columns, axis=1)))
         else:
             yield from _from_records(plain, str(path), options, conventions)
@@ -111,9 +109,7 @@ def _from_records(
         sample = list(itertools.islice(filled, records.SAMPLE_LINES))
         if not sample:
             raise ValueError(f"{name} is empty")
-        blanked = [
-            (n, [c if c.strip() not in conventions.missing else "NA" for c in r]) for n, r in sample
-        ]
+        blanked = _with_gaps(sample, conventions.missing) if conventions.missing else sample
         names, start = layout.find_head(blanked, options.get("header"), delimiter == " ", _note)
         rows = layout.without_footer(
             itertools.chain(sample[start:], filled), len(names), delimiter == " ", _note
@@ -126,14 +122,12 @@ def _from_records(
             written = _frame(part, names, ragged=delimiter == " ")
             if marks is None:
                 marks, conventions = _decimal_marks(written, options, delimiter, conventions)
-            typed = []
-            for number, mark in enumerate(marks):
-                column = cells.without(written.iloc[:, number], conventions.missing, mark)
-                if cells.name_key(column.name) in as_text:
-                    typed.append(column.fillna("").str.strip().astype(object))
-                else:
-                    typed.append(_typed(column.fillna(""), mark, options.get("dates")))
-            yield Block(written, conventions.attach(pd.concat(typed, axis=1)))
+            typed = parsing.typed(written, marks, as_text, conventions)
+            yield Block(written, conventions.attach(typed))
+
+
+def _with_gaps(lines: list[records.Record], marks: Sequence[str]) -> list[records.Record]:
+    return [(n, ["NA" if cell.strip() in marks else cell for cell in row]) for n, row in lines]
 
 
 def _note(message: str) -> None:
@@ -151,17 +145,16 @@ def _frame(part: list[records.Record], names: list[str | None], ragged: bool) ->
                     "it was split or started wrongly, give --delimiter or --skip_rows"
                 )
             record[:] = (record + [""] * width)[:width]
-    flat = pa.array(list(itertools.chain.from_iterable(r for _, r in part)), pa.string())
-    columns, index = [], pd.Index([line for line, _ in part], name="line", dtype=int)
+    table = np.array([record for _, record in part], object).reshape(len(part), width)
+    index = pd.Index([line for line, _ in part], name="line", dtype=int)
     for i, name in enumerate(names):
-        column = pd.Series(pd.arrays.ArrowExtensionArray(flat[i::width]), index, name=name)
-        if name is not None:
-            columns.append(column)
-        elif (filled := (column.str.strip() != "").to_numpy(bool)).any():
+        if name is None and (filled := [bool(cell.strip()) for cell in table[:, i]]).count(True):
             raise ValueError(
                 f"line {index[filled][0]} has a value in column {i + 1}, which has no name"
             )
-    return pd.concat(columns, axis=1)
+    named = [i for i, name in enumerate(names) if name is not None]
+    table = table if len(named) == width else table[:, named]
+    return pd.DataFrame(table, index, [names[i] for i in named], dtype=object, copy=False)
 
 
 def _decimal_marks(
@@ -169,7 +162,7 @@ def _decimal_marks(
 ) -> tuple[list[str], Conventions]:
     """Each column's mark: as given, from its own cells, from the other columns', or as usual."""
     given, names = options.get("decimal"), list(map(str, written.columns))
-    samples = [column.unique()[:_SAMPLED_CELLS].tolist() for _, column in written.items()]
+    samples = [pd.unique(column)[:_SAMPLED_CELLS].tolist() for column in written.to_numpy().T]
     as_text = set(map(cells.name_key, options.get("text", ())))
     samples = [
         [] if cells.name_key(n) in as_text else s for n, s in zip(names, samples, strict=True)
@@ -190,33 +183,3 @@ def _decimal_marks(
         if not given and separators - {evident}:
             guessed.append(name)
     return marks, conventions._replace(marks=noted, guessed=guessed, usual_mark=shared or fallback)
-
-
-def _typed(column: pd.Series, decimal: str, dates: str | None) -> pd.Series:
-    """Numbers where all cells are; otherwise text, with any numbers that dominate it read."""
-    text = pa.array(column)
-    if decimal != "," or not pc.any(pc.match_substring(text, ".")).as_py():
-        with contextlib.suppress(pa.ArrowInvalid):
-            plain = pc.replace_substring(text, ",", ".") if decimal == "," else text
-            blanked = pc.if_else(pc.equal(plain, ""), None, plain)
-            values = pc.cast(blanked, pa.float64()).to_numpy(zero_copy_only=False)
-            is_long = (np.abs(values) >= _EXACT_INTEGERS).any()
-            if is_long and pc.all(pc.utf8_is_digit(blanked)).as_py():  # Codes keep their digits.
-                return column.astype(object)
-            return pd.Series(values, column.index, name=column.name)
-    column = column.astype(object)
-    sample, stray = cells.numbers(column.head(2_000), decimal)
-    if stray.sum() > (~np.isnan(sample)).sum():
-        return _dated(column.str.strip(), dates)
-    values, stray = cells.numbers(column, decimal)
-    typed = pd.Series(values, column.index, name=column.name)
-    # "None" is a missing number in a column of numbers, but a label in a block without any.
-    keep = stray | (np.isnan(values) & (np.isnan(values).all() or stray.any()))
-    return typed.astype(object).where(~keep, column) if keep.any() else typed
-
-
-def _dated(column: pd.Series, dates: str | None) -> pd.Series:
-    """Text as timestamps, where an option has given the order of day and month."""
-    if not dates or column.dtype.kind not in "OU" or cells.holds_clock_times(column):
-        return column
-    return cells.moments(column, dates == "day_first") if cells.holds_dates(column) else column

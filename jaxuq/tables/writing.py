@@ -28,7 +28,7 @@ def write_csv(frame: pd.DataFrame, file: TextIO, *, header: bool = True) -> None
 def _column(column: pd.Series) -> pa.Array:
     if column.dtype.kind in "iuf":
         return pc.cast(pa.array(column, from_pandas=True), pa.string()).fill_null("")
-    if not isinstance(column.dtype, pd.ArrowDtype):
+    if pd.api.types.infer_dtype(column) != "string":
         column = column.astype(object).map(str, na_action="ignore")
     text = pa.array(column, pa.string(), from_pandas=True).fill_null("")
     suspect = pc.and_not(
