@@ -117,9 +117,16 @@ def small_network() -> Job:
     return job
 
 
-def mc_dropout() -> Job:
-    """Prediction only, in chunks that stay in the processor's cache."""
-    net, x = _concrete(w.concrete(), 1, _squared, w.DROPOUT, epochs=300), w.many_rows()
+def mc_dropout(masks: str = "row") -> Job:
+    """Prediction only, in chunks that stay in the cache, with a mask for each "row" or "pass"."""
+    trained, x = _concrete(w.concrete(), 1, _squared, w.DROPOUT, epochs=300), w.many_rows()
+
+    def with_shared_masks(h: torch.Tensor) -> torch.Tensor:
+        for layer in trained:
+            h = h * layer(torch.ones_like(h[:1])) if isinstance(layer, nn.Dropout) else layer(h)
+        return h
+
+    net = trained if masks == "row" else with_shared_masks
 
     @torch.inference_mode()
     def job() -> str:

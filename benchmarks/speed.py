@@ -38,7 +38,7 @@ CASES = {
     "one_network": Case("one_network", {**_TORCH}, members=1),
     "ensemble": Case("ensemble", {**_TORCH}, members=workloads.MEMBERS),
     "small_network": Case("small_network", {**_TORCH}),
-    "mc_dropout": Case("mc_dropout", {**_TORCH}),
+    "mc_dropout": Case("mc_dropout", {**_TORCH, "PyTorch, one mask": ("pytorch", "pass")}),
     "gp": Case("gp", {**_GPYTORCH, "scikit-learn": ("others",)}),
     "gp_200": Case("gp", {**_GPYTORCH}, (200,)),
     "gp_4000": Case("gp", {**_GPYTORCH}, (4_000,), warm=False),

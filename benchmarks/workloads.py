@@ -19,13 +19,22 @@ class Rows(NamedTuple):
     y_test: np.ndarray
 
 
-def uci(name: str, train: np.ndarray | None = None, test: np.ndarray | None = None) -> Rows:
-    """These rows of a UCI set, or else its first standard split."""
+def uci(name: str) -> Rows:
+    """The first standard split of a UCI set."""
     from jaxuq_experiments import uci_data
 
     x, y = uci_data.load(name, os.environ.get("JAXUQ_UCI_DIR"))
-    if train is None:
-        train, test = uci_data.splits(name, len(y))[0]
+    return _standardized(x, y, *uci_data.splits(name, len(y))[0])
+
+
+def _bundled(train: np.ndarray, test: np.ndarray) -> Rows:
+    from jaxuq_experiments import data
+
+    table = data.concrete().to_numpy(float)
+    return _standardized(table[:, :-1], table[:, -1], train, test)
+
+
+def _standardized(x: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray) -> Rows:
     x = (x - x[train].mean(0)) / x[train].std(0)
     return Rows(x[train], y[train], x[test], y[test])
 
@@ -33,13 +42,13 @@ def uci(name: str, train: np.ndarray | None = None, test: np.ndarray | None = No
 def concrete() -> Rows:
     """The concrete study's split, with the strength over 100."""
     order = np.random.RandomState(42).permutation(1030)
-    x, y, x_test, y_test = uci("concrete", order[309:], order[:309])
+    x, y, x_test, y_test = _bundled(order[309:], order[:309])
     return Rows(x, y / 100, x_test, y_test / 100)
 
 
 def whole_concrete() -> tuple[np.ndarray, np.ndarray]:
     """All rows, with the target standardised too."""
-    x, y, *_ = uci("concrete", np.arange(1030), np.arange(1))
+    x, y, *_ = _bundled(np.arange(1030), np.arange(1))
     return x, (y - y.mean()) / y.std()
 
 

@@ -8,6 +8,8 @@ import pytest
 from jaxuq.cli import shell
 
 shell.collect_rarely()
+if jax.__version_info__ <= (0, 10, 2):  # These compile twice as fast; later versions have none.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(

@@ -4,6 +4,8 @@ import dataclasses
 import pickle
 import stat
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import NETWORK, fitted, problem, quick
@@ -13,6 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import jaxuq
 from jaxuq import methods, metrics, testing
+from jaxuq.methods.neural import neighbors
 from jaxuq.storage.codec import Encoder
 from jaxuq.training import Training
 
@@ -152,3 +155,45 @@ def test_a_scale_that_saturates_at_both_ends_is_learned_as_one_quantity():
     p = model.predict(NEW)
     assert np.exp(p.log_prob(60.0)).mean() == pytest.approx(np.mean(new == 60), abs=0.03)
     assert metrics.crps(p, new) < 2.5
+
+
+def test_the_neighbours_own_gradient_is_that_of_the_plain_formula():
+    points, values = np.random.default_rng(0).normal(size=(2, 20, 4)).astype(np.float32)
+
+    def plain(points, values):
+        distances = jnp.sqrt(((points[:, None] - points[None]) ** 2).sum(-1) + 1e-4)
+        return (jnp.exp(-distances) * (1 - jnp.eye(20))) @ values
+
+    ours, theirs = (
+        jax.jit(jax.grad(lambda p, sums=sums: jnp.sin(sums(p, values)).sum()))(points)
+        for sums in (neighbors._kernel_sums, plain)
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def wide(rows, seed):
+    random = np.random.default_rng(seed)
+    factors, mixing = random.normal(size=(rows, 3)), np.random.default_rng(9).normal(size=(3, 400))
+    x = factors @ mixing + random.normal(size=(rows, 400))
+    return x, factors[:, 0] + np.sin(2 * factors[:, 1]) + 0.1 * random.normal(size=rows)
+
+
+def test_all_principal_components_change_nothing_for_a_linear_model():
+    line, rotated = (
+        jaxuq.fit(*wide(40, 0), method, calibrate=False).predict(wide(30, 1)[0])
+        for method in (methods.Linear(), methods.Principal(methods.Linear()))
+    )
+    np.testing.assert_allclose(rotated.mean(), line.mean(), atol=0.01)
+    np.testing.assert_allclose(rotated.stddev(), line.stddev(), rtol=0.02)
+
+
+def test_the_default_finds_a_curve_in_a_wide_table_and_saves_and_traces(tmp_path):
+    (x, y), (new, new_y) = wide(120, 0), wide(400, 1)
+    jaxuq.fit(x, y, quick("auto"), cv=4).save(tmp_path / "model")
+    model = jaxuq.load(tmp_path / "model")
+    p = model.predict(new)
+    assert metrics.rmse(p, new_y) < 0.45  # A line's is 0.7.
+    assert 0.8 < metrics.coverage(p, new_y) < 0.97
+    traced = jax.jit(lambda x: model.apply(x).mean())(new[:9])
+    np.testing.assert_allclose(traced, p.mean()[:9], atol=1e-3)
+    np.testing.assert_allclose(model.sample_functions(0, 200)(new[:9]).mean(0), traced, atol=0.15)

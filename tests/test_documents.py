@@ -1,4 +1,4 @@
-"""The README's three paths and the notebook, run as they stand."""
+"""The study, the notebook and the manual's whole scripts, with checks of their results."""
 
 import os
 import re
@@ -10,7 +10,6 @@ import nbclient
 import nbformat
 import pandas as pd
 from helpers import python
-from test_frames import houses
 
 ROOT = Path(__file__).parent.parent
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -33,16 +32,6 @@ def test_reproduce_a_study(tmp_path):
     command = blocks("Reproduce a study", "sh")[0].strip().split("&& ")[-1]
     shell(f"{command} --epochs=5 --seeds=1 --hidden=8,8", tmp_path)
     assert pd.read_csv(tmp_path / "results/results.csv")["method"].nunique() == 8
-
-
-def test_use_your_own_table(tmp_path):
-    houses(60).to_csv(tmp_path / "houses.csv", index=False)
-    houses(9).drop(columns="price").to_csv(tmp_path / "new.csv", index=False)
-    shell(" && ".join(blocks("Use your own table", "sh")[0].splitlines()), tmp_path)
-    script = "from jaxuq.cli.shell import keep_compiled_programs; keep_compiled_programs()\n"
-    script += blocks("Use your own table", "python")[0] + "print(lower[0])"
-    lower = pd.read_csv(tmp_path / "predicted.csv")["lower"]
-    assert abs(float(python(script, cwd=tmp_path)) - lower[0]) < 1e-6 and len(lower) == 9
 
 
 def test_import_a_loss():

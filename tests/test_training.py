@@ -255,3 +255,13 @@ def test_a_schedule_free_optimiser_predicts_from_its_evaluation_point():
         expected = optax.contrib.schedule_free_eval_params(state, params)
     assert np.abs(expected - params).max() > 3e-3
     np.testing.assert_allclose(weights(optimizer, 6), expected, atol=1e-4)
+
+
+def test_small_tables_of_other_widths_share_a_training_program():
+    method = quick("log_std", training=Training(2))
+    x, y = problem()
+    jaxuq.fit(x, y, method, calibrate=False)
+    misses = compiling.compiled.cache_info().misses
+    model = jaxuq.fit(np.c_[x, x**2][:300], y[:300], method, calibrate=False)
+    assert compiling.compiled.cache_info().misses == misses
+    assert model.weights["network"]["layer_0"]["kernel"].shape == (6, 24)

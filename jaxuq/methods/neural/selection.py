@@ -25,7 +25,7 @@ from jaxuq.training.step import Batch
 # Short cycles score erratically, so training goes on at least this long.
 _LEAST_STEPS = 100
 # The last cycle is two thirds of all the work, and runs only after a gain of this many nats.
-_GAIN_FOR_LAST = 0.12
+_GAIN_FOR_LAST = 0.18
 # Pooling the folds' networks averages away scatter that a lone one's score is charged for.
 _POOLING_ALLOWANCE = 0.03
 
