@@ -3,7 +3,6 @@
 import pickle
 
 import jax
-import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from helpers import counting_compiles, fitted, problem, python, quick
 
 import jaxuq
 from jaxuq import methods, metrics, testing
+from jaxuq.methods.kernel import posterior
 
 X, Y = problem(1500, seed=1)
 every_method = pytest.mark.parametrize("name", methods.NAMES)
@@ -41,11 +41,15 @@ def test_a_refit_compiles_nothing(name):
 def test_it_lowers_for_accelerators_without_float64_on_tpu(name, monkeypatch):
     def lowered(platform):
         predict = jax.jit(lambda x: model.predict(x).interval())
-        return jax.export.export(predict, platforms=[platform])(jnp.zeros((8, 3))).mlir_module()
+        return predict.trace(jnp.zeros((8, 3))).lower(lowering_platforms=(platform,)).as_text()
 
     model = fitted(name)
     assert "callback" not in lowered("cuda")
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    if name in ("gp", "kernel_ridge"):  # These fits need float64, and so the host.
+        with pytest.raises(ValueError, match="needs float64"):
+            model.export()
+        monkeypatch.setattr(posterior.Posterior, "_float32_suffices", property(lambda _: True))
     text = lowered("tpu")
     assert "f64>" not in text and "callback" not in text
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]

@@ -116,7 +116,7 @@ def test_no_flipped_bit_in_an_arrays_header_changes_a_prediction(version, tmp_pa
     content, rows = (folder / "gp.jaxuq").read_bytes(), pd.read_csv(folder / "rows.csv")
     expected = jaxuq.load(folder / "gp.jaxuq").predict(rows).stddev()
     # The largest array, which NumPy would read in several pieces.
-    start = content.rindex(b"NUMPY", 0, content.index(b"(40, 40)"))
+    start = content.rindex(b"NUMPY", 0, content.index({1: b"(40, 40)", 2: b"(40, 9)"}[version]))
     for position in range(start, start + 74):
         for bit in (0, 1, 3):
             spoiled = bytearray(content)

@@ -93,7 +93,7 @@ def test_mostly_zero_targets_with_labels_gaps_and_a_gross_value():
     mean = np.where(label == "high", 0.4, 0.1) * np.exp(x / 2 + 0.125)
     y = (random.random(8_000) < np.where(label == "high", 0.4, 0.1)) * random.lognormal(x / 2, 0.5)
     frame = pd.DataFrame({"label": label, "x": x, "gap": np.where(x > 1, np.nan, 1.0), "y": y})
-    frame.loc[[13, 12], "y"] = 1e12, np.nan
+    frame.loc[[14, 12], "y"] = 1e12, np.nan
     with pytest.warns(jaxuq.DataWarning, match="left out 1 further"):
         model = jaxuq.fit(jaxuq.Stream(batches(frame)), "y", quick("log_std", 4))
     p = model.predict(frame[100:])

@@ -73,7 +73,8 @@ class Stream:
 
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
     """The tables' rows; a column may be whole numbers in one, and decimals or empty in another."""
-    if different := {*tables[0].column_names} ^ {n for t in tables for n in t.column_names}:
+    names = [set(table.column_names) for table in tables]
+    if different := set.union(*names) - set.intersection(*names):
         raise ValueError(f"only some batches have the column {min(different)!r}")
     try:
         return pa.concat_tables(tables, promote_options="permissive")

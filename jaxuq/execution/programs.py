@@ -1,5 +1,8 @@
 """Compiling programs ahead of their use, and running them on any number of host rows."""
 
+import functools
+import hashlib
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +19,7 @@ T = TypeVar("T")
 # Rows are padded to one of a few block sizes, so any batch reuses a handful of programs.
 _SMALL_BLOCK, _MIDDLE_BLOCK, _CPU_BLOCK, _ACCELERATOR_BLOCK = 16, 256, 1 << 12, 1 << 18
 _LEAST_LARGE_BLOCK = 128
+_NAME = r'@("[^"]*"|[\w.$]+)'  # Of a function in StableHLO.
 
 
 class Program(NamedTuple):
@@ -33,6 +37,20 @@ class Program(NamedTuple):
         """The StableHLO for a CPU, whatever this machine has."""
         traced = self.function.trace(*self.shapes)
         return traced.lower(lowering_platforms=("cpu",)).as_text()
+
+    def digest(self) -> str:
+        """A hash of the text, in which each call stands for the body of its function.
+
+        Which calls share a function, and so its name, depends on what JAX has cached.
+        """
+        bodies = dict(re.findall(rf"func\.func \w+ {_NAME}(.*?)\n  }}\n", self.text(), re.DOTALL))
+
+        @functools.cache
+        def of(name: str) -> str:
+            body = re.sub(f"call {_NAME}", lambda call: of(call[1]), bodies[name])
+            return hashlib.sha256(body.encode()).hexdigest()
+
+        return of("main")
 
 
 def map_rows(program: Callable[[PyTree, Any], T], state: PyTree, x: PyTree, passes: int = 1) -> T:

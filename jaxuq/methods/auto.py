@@ -158,7 +158,7 @@ class Auto(PoolMethod):
         elif is_narrow and rows < SETTINGS.many_rows:
             parts["gp"] = Ranked(LocalGP(steps=steps))
         if is_narrow and fewest <= rows <= SETTINGS.most_exact_rows:
-            parts["interpolating gp"] = Ranked(LocalGP(steps=steps, noise_factor=0.01))
+            parts["interpolating gp"] = Ranked(LocalGP(16, steps, noise_factor=0.01))
         return parts
 
     def _forest(self) -> Forest:

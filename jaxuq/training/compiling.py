@@ -1,7 +1,6 @@
 """The programs that start runs and advance them, compiled once for each shape."""
 
 import functools
-import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -85,7 +84,7 @@ def fingerprint(objective: Objective, batch_size: int, data: Batch) -> str:
         Program(jax.jit(functools.partial(_begin, objective, data)), own[1:2]),
         Program(jax.jit(_advance(objective, chunk)), own + common),
     )
-    return hashlib.sha256("".join(program.text() for program in programs).encode()).hexdigest()
+    return "".join(program.digest() for program in programs)
 
 
 @functools.lru_cache(maxsize=128)
