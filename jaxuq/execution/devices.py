@@ -14,6 +14,7 @@ from jaxuq.arrays import floor_power_of_two
 from jaxuq.errors import check_choice
 
 PLATFORMS = ("cpu", "gpu", "tpu")
+_EMITTERS = "xla_cpu_use_fusion_emitters"
 
 
 _inherited_jax = False
@@ -158,9 +159,8 @@ def quick_compiling(runs_once: bool = False) -> dict[str, int]:
 @functools.cache
 def _older_emitters() -> dict[str, int]:
     """They compile twice as fast, and their code is a little slower; the newest JAX has none."""
-    option: dict[str, int] = {"xla_cpu_use_fusion_emitters": False}
     try:
-        jax.jit(lambda x: x).lower(np.float32(0)).compile(dict(option))
+        jax.jit(lambda x: x).lower(np.float32(0)).compile({_EMITTERS: False})
     except jax.errors.JaxRuntimeError:
         return {}
-    return option
+    return {_EMITTERS: False}

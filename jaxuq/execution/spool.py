@@ -40,7 +40,8 @@ class Spool:
                 file.write(table)
             rows += len(table)
         sizes = [
-            np.frombuffer(b, np.int64) for b in devices.gather(np.int64([rows, cells]).tobytes())
+            np.frombuffer(b, np.int64)
+            for b in devices.gather(np.array([rows, cells], np.int64).tobytes())
         ]
         self.rows, cells = sum(int(size[0]) for size in sizes), max(int(s[1]) for s in sizes)
         if not self.rows:

@@ -405,7 +405,8 @@ def predict_in_blocks(predict: Callable[[Array], Predictive], x: Array, width: i
 @jax.jit
 def _compiled_prediction(state: tuple[Fitted[Any], DenseLayout], rows: PyTree) -> Predictive:
     fitted, layout = state
-    return fitted.predict(Features(*rows, layout=layout))
+    numbers, missing, codes = rows
+    return fitted.predict(Features(numbers, missing, codes, layout))
 
 
 def _can_stack(states: Sequence[PyTree]) -> bool:

@@ -225,7 +225,8 @@ def fit_seeds(
             Guidance(tree.layout if tree else None, start, callback, own) for own in settings_by_fit
         ]
         each_seed = [seed for seed in seeds for _ in settings_by_fit]
-        remainder = spool and streaming.Remainder(spool, (y, sample_weight), schema, data, plans)
+        names = (y, sample_weight)
+        remainder = streaming.Remainder(spool, names, schema, data, plans) if spool else None
         guidance *= len(seeds)
         learner = Learner(data, features, each_seed, calibrate, runtime, guidance, remainder)
         if field is None:
@@ -254,9 +255,8 @@ def _as_stream(x: Inputs) -> "Stream | None":
         from jaxuq.data.streams import Stream  # It loads Arrow and pandas, which arrays do without.
 
         return Stream(x)
-    return (
-        x if isinstance(x, getattr(sys.modules.get("jaxuq.data.streams"), "Stream", ())) else None
-    )
+    streams = sys.modules.get("jaxuq.data.streams")
+    return x if streams and isinstance(x, streams.Stream) else None
 
 
 def _censoring() -> ModuleType:

@@ -109,9 +109,10 @@ class Learner:
             weight / weight.mean(),
             calibrate=self.calibrate,
             runtime=self.runtime.within(name) if name else self.runtime,
-            windows=self.remainder
-            and self.remainder.windows(targets, len(rows)).encoded(method.encode),
         )
+        if self.remainder:
+            windows = self.remainder.windows(targets, len(rows))
+            task = task.replace(windows=windows.encoded(method.encode))
         training_rows = int((rows < data.training_rows).sum())
         count = max(least_folds, method.fold_count(training_rows, self.calibrate))
         tasks, folds = [], [data.folds(count, seed) for seed in self.seeds]

@@ -95,7 +95,8 @@ def on_device(model: Servable, table: np.ndarray, questions: Questions) -> dict[
 
 @functools.partial(jax.jit, static_argnums=0)
 def _by_row(questions: Questions, model: Servable, rows: PyTree) -> dict[str, Array]:
-    answers = _answer(model, Features(*rows, layout=model.schema.layout), questions)
+    numbers, missing, codes = rows
+    answers = _answer(model, Features(numbers, missing, codes, model.schema.layout), questions)
     return {n: a.swapaxes(0, 1) if n == "quantiles" else a for n, a in answers.items()}
 
 

@@ -89,7 +89,7 @@ class MLP(nn.Module):
             x = self.activation(x @ layer["kernel"] + layer["bias"][None])
         return jnp.concatenate([x, inputs], axis=1) if self.skip else x
 
-    def _embed(self, x: jax.Array) -> jax.Array:
+    def _embed(self, x: jax.Array) -> Array:
         table = self.param("embedding", init_embedding, x.shape[1], self.periodic)
         turns = x.T[:, None, :] * table[:, 0, :, None] + table[:, 1, :, None]
         # Two parabolas stand in for a sine, which costs several times more on a CPU.
