@@ -30,10 +30,11 @@ class Batches:
         return np.concatenate(parts)
 
     def _block(self, number: int) -> np.ndarray:
-        if self._latest[0] != number:
+        latest = self._latest  # Another thread may replace it.
+        if latest[0] != number:
             random = np.random.default_rng((*self._seed, number))
             epochs = random.permuted(np.tile(self._rows, (self._epochs_per_block, 1)), axis=1)
             fill = epochs[:, np.arange(-len(self._rows) % self._size) % len(self._rows)]
             filled = np.concatenate([epochs, ~fill if self._mask_fill else fill], axis=1)
-            self._latest = (number, filled.reshape(-1, self._size).astype(np.int32))
-        return self._latest[1]
+            self._latest = latest = (number, filled.reshape(-1, self._size).astype(np.int32))
+        return latest[1]

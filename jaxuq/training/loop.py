@@ -150,12 +150,14 @@ class Trainer:
         groups, (data, batches_of) = layout.groups(), self._feed.take(first, count)
         if data is not self._placed[0]:
             self._placed = (data, layout.put(data))
+        # An accelerator would wait for one core's shuffling; a CPU's cores are busy with groups.
+        for_each_run = self._runtime.map if devices.is_accelerator() else map
 
         def run(index: int) -> jax.Array:
             self._runtime.check_interrupt()
             rows = np.zeros((layout.width, self._shape.steps, self._shape.batch_size), np.int32)
-            for lane, number in enumerate(groups[index]):
-                rows[lane, :count] = batches_of(number)
+            for lane, batches in enumerate(for_each_run(batches_of, groups[index])):
+                rows[lane, :count] = batches
             placed = layout.put(rows, "runs", None, "batch")
             self._carries[index], records = self._advance(
                 self._carries[index], *self._fixed[index], placed, self._placed[1], *shared
