@@ -106,9 +106,10 @@ def test_drawn_functions_have_the_models_moments_and_hold_together(name):
 def test_drawn_functions_are_differentiable(name):
     functions, x = fitted(name).sample_functions(1, 2), NEW[:4]
     slopes = jax.jit(jax.grad(lambda x, f: f(x)[1].sum()))(jnp.asarray(x), functions)
-    step = np.array([0.003, 0, 0])
+    values = [functions(x + np.array([shift, 0, 0]))[1] for shift in np.arange(-3, 4) * 0.001]
+    # The median passes over a jump, where a row's neighbours or leaves change.
     np.testing.assert_allclose(
-        slopes[:, 0], (functions(x + step) - functions(x - step))[1] / 0.006, atol=0.05
+        slopes[:, 0], np.median(np.diff(values, axis=0), 0) / 0.001, atol=0.02
     )
 
 

@@ -46,7 +46,9 @@ def test_it_lowers_for_accelerators_without_float64_on_tpu(name, monkeypatch):
     model = fitted(name)
     assert "callback" not in lowered("cuda")
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    if name in ("gp", "kernel_ridge"):  # These fits need float64, and so the host.
+    # Whether these fits need float64 turns on the processor's rounding, so both ways are forced.
+    if name in ("gp", "sparse_gp", "kernel_ridge"):
+        monkeypatch.setattr(posterior.Posterior, "_float32_suffices", property(lambda _: False))
         with pytest.raises(ValueError, match="needs float64"):
             model.export()
         monkeypatch.setattr(posterior.Posterior, "_float32_suffices", property(lambda _: True))
