@@ -13,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxuq import methods, metrics
+from jaxuq.arrays import Array
 from jaxuq.methods.base import Method
 from jaxuq.model.fitting import fit
 from jaxuq.model.model import Model, load
 from jaxuq.storage.codec import Encoder
 
 _TRAINING_ROWS, _TEST_ROWS = 300, 1_500
-_STEP = 0.003  # For a finite difference.
+_STEP = 0.001  # For a finite difference.
 
 
 def toy_problem(rows: int = _TRAINING_ROWS, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -103,9 +104,17 @@ def check_pure_function(subject: Subject) -> None:
     program = jax.jit(jax.vmap(jax.value_and_grad(traced, argnums=1), (None, 0)))
     values, slopes = program(model, jnp.asarray(rows))
     np.testing.assert_allclose(values, on_host(rows), atol=1e-3)
-    step = np.array([_STEP, 0, 0])
-    difference = (on_host(rows + step) - on_host(rows - step)) / (2 * _STEP)
-    np.testing.assert_allclose(slopes[:, 0], difference, atol=0.03)
+    np.testing.assert_allclose(slopes[:, 0], numerical_slope(on_host, rows), atol=0.03)
+
+
+def numerical_slope(function: Callable[[np.ndarray], Array], rows: np.ndarray) -> np.ndarray:
+    """The slope [n] along the first input of rows [n, d], as the median of six differences.
+
+    The median passes over a jump, as where a row's neighbours or leaves change.
+    """
+    step = _STEP * np.eye(rows.shape[1])[0]
+    values = [function(rows + count * step) for count in range(-3, 4)]
+    return np.median(np.diff(values, axis=0), axis=0) / _STEP
 
 
 def check_export(subject: Subject) -> None:

@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.linear_model import QuantileRegressor
 
 import jaxuq
-from jaxuq import likelihoods, methods, metrics
+from jaxuq import likelihoods, methods, metrics, testing
 from jaxuq.methods.neural import deep_kernel, swag
 from jaxuq.networks import MLP
 from jaxuq.training import Training
@@ -106,11 +106,8 @@ def test_drawn_functions_have_the_models_moments_and_hold_together(name):
 def test_drawn_functions_are_differentiable(name):
     functions, x = fitted(name).sample_functions(1, 2), NEW[:4]
     slopes = jax.jit(jax.grad(lambda x, f: f(x)[1].sum()))(jnp.asarray(x), functions)
-    values = [functions(x + np.array([shift, 0, 0]))[1] for shift in np.arange(-3, 4) * 0.001]
-    # The median passes over a jump, where a row's neighbours or leaves change.
-    np.testing.assert_allclose(
-        slopes[:, 0], np.median(np.diff(values, axis=0), 0) / 0.001, atol=0.02
-    )
+    expected = testing.numerical_slope(lambda x: functions(x)[1], x)
+    np.testing.assert_allclose(slopes[:, 0], expected, atol=0.02)
 
 
 def test_a_gps_draws_have_its_covariance():
