@@ -8,8 +8,10 @@ import pytest
 from jaxuq.cli import shell
 
 shell.collect_rarely()
+QUICK_COMPILING = "--xla_backend_optimization_level=1"
 if jax.__version_info__ <= (0, 10, 2):  # These compile twice as fast; later versions have none.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    QUICK_COMPILING += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 hypothesis.settings.register_profile(
@@ -28,6 +30,7 @@ def private_caches(tmp_path_factory):
     settings = {
         "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", shared),
         "jax_persistent_cache_min_compile_time_secs": 0.2,
+        "jax_traceback_in_locations_limit": 0,
     }
     for name, value in settings.items():
         jax.config.update(name, value)
