@@ -30,8 +30,9 @@ def platform(monkeypatch):
 def equations(jaxpr):
     for equation in jaxpr.eqns:
         yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from equations(inner)
+        for value in jax.tree.leaves(dict(equation.params)):
+            if isinstance(inner := getattr(value, "jaxpr", value), core.Jaxpr):
+                yield from equations(inner)
 
 
 def test_no_step_waits_for_a_branch_or_a_traced_loop():

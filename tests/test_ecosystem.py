@@ -1,4 +1,6 @@
 import io
+import os
+from unittest import mock
 
 import joblib
 import numpy as np
@@ -8,12 +10,15 @@ from matplotlib.figure import Figure
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from test_frames import houses
 
 import jaxuq
 from jaxuq import plots
 from jaxuq.sklearn import UncertaintyRegressor
+
+# Where array-api-compat is installed, scikit-learn 1.6 refuses this import without the variable.
+with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
+    from sklearn.utils.estimator_checks import parametrize_with_checks
 
 X, Y = problem()
 

@@ -8,7 +8,8 @@ from sklearn import gaussian_process, kernel_ridge, linear_model
 from sklearn.gaussian_process import kernels as theirs
 
 import jaxuq
-from jaxuq import kernels, methods
+from jaxuq import kernels, methods, small_matrices
+from jaxuq.execution import devices
 from jaxuq.kernels import fixed
 
 (X, Y), NEW = problem(80), problem(20, seed=1)[0]
@@ -196,3 +197,26 @@ def test_a_small_gps_scores_are_those_of_fresh_rows():
     fresh = jaxuq.metrics.summary(model.predict(x[250:]), y[250:])
     assert model.scores["rmse"] == pytest.approx(fresh["rmse"], rel=0.12)
     assert fresh["rmse"] < 0.65 and 0.86 < fresh["coverage"] < 0.94
+
+
+@pytest.mark.parametrize("size", [1, 2, 17])
+def test_small_systems_match_lapack_with_their_gradients(size):
+    random = np.random.default_rng(size)
+    factors, right = random.normal(size=(5, size, 2 * size)), random.normal(size=(5, size, 2))
+
+    def square(factors):
+        return factors @ factors.transpose(0, 2, 1)
+
+    def total(solve, factors, right):
+        return (solve(square(factors), right) ** 2).sum()
+
+    expected = np.linalg.inv(np.linalg.cholesky(square(factors)))
+    with devices.float64():
+        inverse = small_matrices.inverse_root(jnp.asarray(square(factors)))
+        ours, lapacks = (
+            jax.jit(jax.value_and_grad(total, (1, 2)), static_argnums=0)(solve, factors, right)
+            for solve in (small_matrices.solve, jnp.linalg.solve)
+        )
+    np.testing.assert_allclose(inverse, expected, atol=1e-10)
+    for values in zip(jax.tree.leaves(ours), jax.tree.leaves(lapacks), strict=True):
+        np.testing.assert_allclose(*values, rtol=1e-7, atol=1e-10)

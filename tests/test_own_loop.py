@@ -10,6 +10,7 @@ from scipy import integrate, stats
 import jaxuq
 from jaxuq import Predictive, distributions, functional, likelihoods, losses, metrics
 from jaxuq.arrays import lenient_promotion
+from jaxuq.execution import devices
 
 RANDOM = np.random.default_rng(0)
 LEVELS = (0.1, 0.3, 0.5, 0.8)
@@ -59,7 +60,7 @@ def test_distributions_match_scipy(name, traced):
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("head", HEADS, ids=repr)
 def test_a_likelihood_traces_masks_and_scores_its_own_distribution(head, x64):
-    with jax.enable_x64(x64):
+    with devices.float64(x64):
         raw = jnp.asarray(RANDOM.normal(size=(2, 4, 2 * head.width)))
         y = jnp.asarray([[0.0, 1], [2, 0], [3, jnp.nan], [1e30, 1]])
         where = jnp.array([True, True, True, False])

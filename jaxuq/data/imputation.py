@@ -10,6 +10,7 @@ import numpy as np
 from jaxuq.arrays import Array, evenly_spaced, map_blocks, matmul, namespace, row_blocks
 from jaxuq.data.features import Features
 from jaxuq.records import record
+from jaxuq.small_matrices import inverse_root
 
 T = TypeVar("T")
 DRAWS = 32
@@ -73,7 +74,7 @@ class Imputer:
             # With the precision P = LLᵀ among the gaps, they are L⁻ᵀ (noise − L⁻¹ P x).
             identity = xp.eye(len(self.precision), dtype=noise.dtype)[None]
             among = xp.where(gaps[:, None] & gaps[..., None], self.precision[None], identity)
-            inverse = _lower_inverse(xp.linalg.cholesky(among))
+            inverse = inverse_root(among)
             pull = xp.where(gaps, matmul(standardized, self.precision), 0)
             whitened = noise - (inverse * pull[:, None]).sum(-1)[:, None]
             noise = (whitened[..., None] * inverse[:, None]).sum(-2)
@@ -147,10 +148,3 @@ def _any(flags: Array) -> Array:
 @_any.def_vmap
 def _any_of_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[Array, bool]:
     return _any(flags), False
-
-
-def _lower_inverse(factors: Array) -> Array:
-    if isinstance(factors, np.ndarray):
-        return np.linalg.inv(factors)
-    identity = jnp.broadcast_to(jnp.eye(factors.shape[-1], dtype=factors.dtype), factors.shape)
-    return jax.lax.linalg.triangular_solve(factors, identity, left_side=True, lower=True)

@@ -18,6 +18,7 @@ from jaxuq.methods.kernel.posterior import predict_outputs
 from jaxuq.methods.kernel.precision import agrees_in_float32, precisely
 from jaxuq.methods.kernel.two_scale import TwoScale, TwoScaleGP
 from jaxuq.registry import register
+from jaxuq.small_matrices import solve
 
 _JITTER = 1e-9  # Of the kernel's variance, for rows that coincide and have almost no noise.
 _TREE_DIMENSIONS = 24  # With more, a k-d tree is slower than comparing all rows.
@@ -72,7 +73,7 @@ class LocalPosterior:
         near, noise = points[nearest], self.noise / weight[nearest] + _JITTER * prior[:, None]
         identity = xp.eye(nearest.shape[1], dtype=x.dtype)[None]
         cross = kernel.between(near, queries[:, None])
-        solved = xp.linalg.solve(kernel.between(near, near) + noise[..., None] * identity, cross)
+        solved = solve(kernel.between(near, near) + noise[..., None] * identity, cross)
         latent = prior - (solved * cross).sum((1, 2))
         return xp.stack([(solved[..., 0] * y[nearest]).sum(1), xp.maximum(latent, 0)])
 
