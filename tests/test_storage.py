@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import fitted, problem, python
+from helpers import fitted, problem
 from saved_modules import Convolutional, Plain
 
 import jaxuq
@@ -45,34 +45,22 @@ def test_files_of_every_format_version_still_open(version, name):
     assert model.check_shift(rows.assign(size=99.0)).unfamiliar.all()
 
 
-def opened_and_saved_again(name, scratch):
-    folder, source = SAVED / "v1_more", MORE[name]["rows"]
-    rows = pd.read_csv(folder / source) if "." in source else np.load(folder / "arrays.npz")[source]
-    old = jaxuq.load(folder / f"{name}.jaxuq", network=MODULES.get(name))
-    old.save(again := Path(scratch, name))
-    return [(old, rows), (jaxuq.load(again, network=MODULES.get(name)), rows)]
-
-
 @pytest.mark.parametrize("name", MORE)
 def test_version_1_files_open_whole_and_can_be_saved_again(name, tmp_path):
-    expected = MORE[name]
-    for model, rows in opened_and_saved_again(name, tmp_path):
+    folder, expected = SAVED / "v1_more", MORE[name]
+    source = expected["rows"]
+    rows = pd.read_csv(folder / source) if "." in source else np.load(folder / "arrays.npz")[source]
+    old = jaxuq.load(folder / f"{name}.jaxuq", network=MODULES.get(name))
+    old.save(tmp_path / "again")
+    for model in (old, jaxuq.load(tmp_path / "again", network=MODULES.get(name))):
         np.testing.assert_allclose(summary(model.predict(rows)), expected["moments"], 1e-4, 1e-5)
         assert model.scores.get("rmse") == expected["scores"]
-
-
-def check_ranks(scratch):
-    for name, expected in MORE.items():
-        for model, rows in opened_and_saved_again(name, scratch) if expected["ranks"] else ():
+        if expected["ranks"]:
+            # Two files have a fold with dead units, whose variances are ranked by their rounding.
+            variances = np.concatenate(model.summary.reference.folds)[:, 0]
+            undecided = np.mean((variances > 0) & (variances < 1e-12))
             ranks = model.check_shift(rows).ranks
-            np.testing.assert_allclose(ranks, expected["ranks"], atol=0.01, err_msg=name)
-
-
-def test_version_1_files_rank_rows_as_they_did(tmp_path, monkeypatch):
-    # Some folds have dead units, whose variances are ranked by their rounding. So this needs the
-    # compiler's usual settings, and not the suite's quick ones.
-    monkeypatch.delenv("XLA_FLAGS")
-    python("import test_storage; test_storage.check_ranks(sys.argv[1])", tmp_path)
+            np.testing.assert_allclose(ranks, expected["ranks"], atol=0.01 + undecided)
 
 
 def rewritten(content, change):
