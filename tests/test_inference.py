@@ -32,7 +32,8 @@ def linear_posterior(inference, **settings):
     )
     p = jaxuq.fit(LINE_X, LINE_Y, method, **RAW).predict(FAR)
     design, noise = np.c_[LINE_X, np.ones(64)], p.aleatoric_variance()[0]
-    precision = design.T @ design / noise + np.eye(3)
+    fan_in = 2 if isinstance(inference, methods.MeanField) else 1
+    precision = design.T @ design / noise + np.diag([fan_in, fan_in, 1])
     return p, np.linalg.solve(precision, design.T @ LINE_Y / noise), precision
 
 
@@ -53,6 +54,14 @@ def test_a_linear_network_gets_the_conjugate_posterior(inference, members, toler
     np.testing.assert_allclose(p.mean(), design @ mean, atol=0.03)
     exact = np.diag(design @ np.linalg.solve(precision, design.T))
     np.testing.assert_allclose(p.epistemic_variance(), exact, rtol=tolerance)
+
+
+def test_variational_inference_learns_among_many_useless_inputs():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(2_000, 200))
+    y = np.sin(x[:, :5]).sum(1) + 0.3 * random.normal(size=len(x))
+    model = jaxuq.fit(x[:1_000], y[:1_000], "variational", calibrate=False)
+    assert metrics.rmse(model.predict(x[1_000:]), y[1_000:]) < 1.05  # The mean alone has 1.5.
 
 
 def test_swag_centres_on_the_optimum_with_the_covariance_of_its_iterates():

@@ -35,7 +35,8 @@ class MeanField(WeightPosterior):
 
     Attributes:
       draws: how many networks predict; an even number, as they come in opposite pairs.
-      prior_std: of every weight.
+      prior_std: of a bias. A matrix's is that over the root of its inputs, or else a
+        wide table's prior functions would swamp its rows.
       steps: after the usual training.
     """
 
@@ -55,8 +56,9 @@ class MeanField(WeightPosterior):
     def weights_and_penalty(self, params: PyTree, key: jax.Array) -> tuple[PyTree, jax.Array]:
         mean, unravel = ravel_pytree(params["mean"])
         log_std = math.log(_START_STD) + _LOG_STD_RATE * ravel_pytree(params["spread"])[0]
-        squares = (jnp.exp(2 * log_std) + mean**2) / self.prior_std**2
-        divergence = (squares - 1) / 2 - log_std + math.log(self.prior_std)
+        prior_std = self.prior_std / ravel_pytree(jax.tree.map(_root_fan_in, params["mean"]))[0]
+        squares = (jnp.exp(2 * log_std) + mean**2) / prior_std**2
+        divergence = (squares - 1) / 2 - log_std + jnp.log(prior_std)
         return unravel(mean + jnp.exp(log_std) * noise.normal(key, mean.shape)), divergence.sum()
 
     def approximate(self, trained: Trained) -> Member:
@@ -74,6 +76,10 @@ class MeanField(WeightPosterior):
         std = _START_STD * np.exp(_LOG_STD_RATE * spread)
         draws = mean[:, None] + std[:, None] * np.concatenate([half, -half], 1)
         return trained.with_draws(unflatten(draws))
+
+
+def _root_fan_in(weights: jax.Array) -> jax.Array:
+    return jnp.full_like(weights, math.prod(weights.shape[:-1]) ** 0.5)
 
 
 @register("jaxuq.methods.Variational")
